@@ -1,0 +1,2 @@
+# Requests carry numeric features: one matrix, or one input per name in input.features.
+kind: dense

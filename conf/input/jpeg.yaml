@@ -1,0 +1,2 @@
+# Requests carry encoded images, which the graph decodes and preprocesses.
+kind: jpeg

@@ -1,0 +1,2 @@
+# Requests carry the model's own input tensors.
+kind: tensor

@@ -1,0 +1,2 @@
+# Rewrites whose results are equal up to rounding.
+rewrite: true

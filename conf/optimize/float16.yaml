@@ -1,0 +1,2 @@
+# Lossy: weights take half the disk space.
+weights: float16

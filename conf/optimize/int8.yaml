@@ -1,0 +1,2 @@
+# Lossy: weights take a quarter of the disk space.
+weights: int8

@@ -1,0 +1,2 @@
+# Only the repairs that serving needs.
+rewrite: false

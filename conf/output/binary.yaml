@@ -1,0 +1,2 @@
+# A probability, and whether it is above output.threshold.
+kind: binary

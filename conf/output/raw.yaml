@@ -1,0 +1,2 @@
+# The model's own outputs. With labels, the best classes and their scores too.
+kind: raw

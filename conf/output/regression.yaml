@@ -1,0 +1,2 @@
+# Numbers, times output.scale plus output.offset.
+kind: regression

@@ -1,0 +1,2 @@
+# The output.k best classes and their scores.
+kind: top_k

@@ -1,0 +1,2 @@
+# Also writes the JSON collections 'inputs' and 'outputs'.
+platform: cloud_ml

@@ -1,0 +1,27 @@
+"""Turn a trained TensorFlow model into a verified SavedModel.
+
+The names in `__all__` are the public API. Every module below this one is internal.
+"""
+
+from tfserve_export.errors import CheckFailed, ExportError, InputError
+from tfserve_export.findings import Finding
+from tfserve_export.report import Export
+
+__all__ = ["CheckFailed", "Export", "ExportError", "Finding", "InputError", "export"]
+
+
+def export(*arguments: str) -> Export:
+    """Do what the command does with the same arguments, and return the report instead of printing it.
+
+        result = export("+recipe=cifar10_jpeg", "output.k=5")
+        print(result.path)
+
+    Raises `InputError` for bad configuration or input, and `CheckFailed` when the model fails a check.
+    """
+    from tfserve_export.config.compose import compose
+
+    config = compose(arguments)
+
+    from tfserve_export import engine  # imports TensorFlow, so only after the configuration is known to be good
+
+    return engine.run(config)

@@ -1,0 +1,1 @@
+"""From command-line arguments and YAML to a validated `Config`. Nothing here imports TensorFlow."""

@@ -1,0 +1,73 @@
+"""Compose a `Config` with Hydra."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import hydra
+from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
+from hydra.core.plugins import Plugins
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from tfserve_export.config.arguments import for_hydra
+from tfserve_export.config.recipes import RecipeSearchPath, RecipeSource
+from tfserve_export.config.schema import Config
+from tfserve_export.config.validate import validate
+from tfserve_export.errors import InputError
+from tfserve_export.paths import CONF, local_path
+from tfserve_export.phrases import listing
+
+
+def compose(arguments: Sequence[str]) -> Config:
+    outer = GlobalHydra.instance().hydra  # the caller may be a Hydra application itself
+    GlobalHydra.instance().clear()
+    try:
+        with hydra_ready(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
+            composed = hydra.compose("config", for_hydra(arguments), return_hydra_config=True)
+            return to_config(composed, composed.hydra.runtime.choices.get("recipe"))
+    finally:
+        GlobalHydra.instance().hydra = outer
+
+
+def to_config(composed: DictConfig, recipe: str | None) -> Config:
+    with _readable_errors():
+        ours = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
+        config = validate(OmegaConf.to_container(ours, resolve=True, throw_on_missing=True))
+    if recipe and not config.name:
+        return config.model_copy(update={"name": Path(recipe).name.removesuffix(".yaml")})
+    return config
+
+
+@contextmanager
+def hydra_ready() -> Iterator[None]:
+    """Tell Hydra of the schema and the recipes, and turn its errors into ours."""
+    ConfigStore.instance().store("schema", Config().as_data() | {"export_dir": "exports"})
+    Plugins.instance().register(RecipeSource)
+    Plugins.instance().register(RecipeSearchPath)
+    OmegaConf.register_new_resolver("local_path", lambda path: str(local_path(str(path))), replace=True)
+    with _readable_errors():
+        yield
+
+
+@contextmanager
+def _readable_errors() -> Iterator[None]:
+    try:
+        yield
+    except MissingConfigException as cause:
+        group, _, option = (cause.missing_cfg_file or "").rpartition("/")
+        where = " Your own recipes go in ./recipes/NAME.yaml." if group == "recipe" else ""
+        if group == "hydra/launcher":
+            where = f" Launchers are extras: install tfserve-export[{option}]."
+        raise InputError(f"{group} has no option '{option}'. It has: {listing(cause.options or [], 20)}.{where}") from cause
+    except OverrideParseException as cause:
+        raise InputError(
+            f"Cannot read the argument {cause.override.lstrip('+')}. Write KEY=VALUE, with a value that holds "
+            "spaces or punctuation in quotes: \"KEY='VALUE'\". --help lists the keys and commands."
+        ) from cause
+    except (HydraException, OmegaConfBaseException) as cause:
+        text = f"{cause}\n{cause.__cause__ or ''}".replace("++", "")
+        raise InputError(re.sub(r"\n\s*(object|reference)_type=.*", "", text).strip()) from cause

@@ -1,0 +1,213 @@
+"""Every configuration key, with its type and default. docs/configuration.md says what each one means."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, model_validator
+
+from tfserve_export.config.base import Count, Divisors, Numbers, OneOrMore, Pair, Section
+from tfserve_export.config.layers import Layer, Role
+from tfserve_export.config.steps import Decode, Step
+from tfserve_export.layout import MAX_VERSION
+from tfserve_export.paths import SAMPLES, local_path
+from tfserve_export.server_ops import op_table
+
+SAMPLE_PREFIX = "sample:"
+
+
+def _path(value: Any) -> Any:
+    if value == "":
+        raise ValueError("the path is empty")
+    return local_path(str(value)) if isinstance(value, str | int | Path) else value
+
+
+def _source_path(value: Any) -> Any:
+    is_sample = isinstance(value, str) and value.startswith(SAMPLE_PREFIX)
+    return SAMPLES / value.removeprefix(SAMPLE_PREFIX) if is_sample else _path(value)
+
+
+def _source_text(path: Path) -> str:
+    return SAMPLE_PREFIX + path.name if path.parent == SAMPLES else str(path)
+
+
+def _folder_name(name: str) -> str:
+    if name in ("", ".", "..") or "/" in name or "\\" in name or not name.isprintable():
+        raise ValueError("the name becomes one folder, so it needs printable text without slashes")
+    return name
+
+
+def _known_server(version: str) -> str:
+    op_table(version)
+    return version
+
+
+LocalPath = Annotated[Path, BeforeValidator(_path)]
+SourcePath = Annotated[Path, BeforeValidator(_source_path), PlainSerializer(_source_text)]
+Alias = Annotated[str, Field(min_length=1)]
+Whole = Annotated[int, Field(ge=0, le=MAX_VERSION)]
+Tolerance = Annotated[float, Field(ge=0)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+ExampleShape = tuple[Count | None, ...]
+DType = Literal["float32", "float64", "int32", "int64", "uint8", "bool", "string"]
+Platform = Literal["tf_serving", "vertex", "cloud_ml"]
+Method = Literal["predict", "classify", "regress"]
+
+
+class Input(Section):
+    kind: Literal["tensor", "jpeg", "dense"] = "tensor"
+    into: str | None = None
+    image_size: Pair | None = None
+    channels: Literal[1, 3] | None = None
+    max_pixels: Count = 64_000_000
+    features: Count | Annotated[tuple[Alias, ...], Field(min_length=1)] | None = None
+    mean: Numbers | None = None
+    scale: Divisors | None = None
+    shape: ExampleShape | dict[Alias, ExampleShape] | None = None
+    dtype: DType | dict[Alias, DType] = "float32"
+
+    @model_validator(mode="after")
+    def _distinct_features(self) -> Self:
+        if isinstance(self.features, tuple) and len(set(self.features)) < len(self.features):
+            raise ValueError(f"features names a column twice: {list(self.features)}")
+        return self
+
+
+class Model(Section):
+    inputs: dict[Alias, str] = {}
+    outputs: dict[Alias, str] = {}
+    constants: dict[str, Any] = {}
+    signature: str | None = None
+    batch: Literal["auto", "loop", "add"] | Count = "auto"
+    layers: tuple[Layer, ...] = ()
+    variables: dict[Role, str] = {}
+    target: str | None = Field(None, alias="_target_")
+    arguments: dict[str, Any] = {}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _gather_arguments(cls, values: Any) -> Any:
+        """As elsewhere in Hydra, the keys beside `_target_` are its arguments."""
+        if not isinstance(values, dict) or not values.get("_target_"):
+            return values
+        ours = {field.alias or name for name, field in cls.model_fields.items()}
+        theirs = {key: value for key, value in values.items() if key not in ours}
+        arguments = {**values.get("arguments", {}), **theirs}
+        return {key: value for key, value in values.items() if key in ours} | {"arguments": arguments}
+
+    @model_validator(mode="after")
+    def _one_architecture(self) -> Self:
+        if self.layers and self.target:
+            raise ValueError("give layers or _target_, not both")
+        return self
+
+    @property
+    def is_built(self) -> bool:
+        """Whether the recipe gives the architecture, and the source only the weights."""
+        return bool(self.layers or self.target)
+
+
+class Restore(Section):
+    ema: Literal["auto", "require", "never"] = "auto"
+    ema_suffix: Alias = "/ExponentialMovingAverage"
+    step: Literal["latest"] | Whole = "latest"
+    prefix: str = ""
+    rename: dict[str, str] = {}
+
+
+class Output(Section):
+    kind: Literal["raw", "top_k", "binary", "regression"] = "raw"
+    of: str | None = None
+    given: Literal["auto", "logits", "probabilities"] = "auto"
+    k: Count | None = None
+    scores: Literal["probabilities", "logits"] = "probabilities"
+    threshold: Fraction = 0.5
+    scale: Numbers = (1,)
+    offset: Numbers = (0,)
+
+
+class Labels(Section):
+    names: tuple[str, ...] = ()
+    file: LocalPath | None = None
+    column: str | None = None
+    offset: Annotated[int, Field(ge=-1000, le=1000)] = 0
+
+
+class Signature(Section):
+    methods: Annotated[tuple[Method, ...], OneOrMore] = ("predict",)
+    keys: dict[Alias, Literal["int64", "int32", "string"] | None] = {}
+    aliases: dict[str, Alias] = {}
+
+
+class Target(Section):
+    platform: Platform = "tf_serving"
+    version: Annotated[str, AfterValidator(_known_server)] | None = None
+
+
+class Optimize(Section):
+    rewrite: bool = True
+    weights: Literal["float32", "float16", "int8"] = "float32"
+    fast_decode: bool = False
+
+    @property
+    def is_lossy(self) -> bool:
+        return self.weights != "float32" or self.fast_decode
+
+
+class Verify(Section):
+    atol: Tolerance = 1e-5
+    rtol: Tolerance = 1e-4
+    samples: LocalPath | None = None
+    label_column: str = "label"
+    min_accuracy: Fraction | None = None
+    max_error: Tolerance | None = None
+    against_live: bool = False
+    max_drop: Tolerance = 0
+    max_lossy_change: Tolerance | None = None
+
+    @property
+    def needs_labels(self) -> bool:
+        return self.min_accuracy is not None or self.max_error is not None or self.against_live
+
+    @model_validator(mode="after")
+    def _gates_need_samples(self) -> Self:
+        if self.needs_labels and not self.samples:
+            raise ValueError("min_accuracy, max_error and against_live need labelled verify.samples")
+        return self
+
+
+class Serving(Section):
+    warmup_batches: Annotated[tuple[Annotated[Count, Field(le=1024)], ...], OneOrMore, Field(max_length=100)] = (1, 8)
+    files: bool = False
+    max_batch_size: Count = 32
+    batch_timeout_micros: Whole = 2000
+
+
+class Config(Section):
+    source: SourcePath | None = None
+    name: Annotated[str, AfterValidator(_folder_name)] | None = None
+    export_dir: LocalPath = Field(Path("exports"), validate_default=True)
+    version: Literal["next", "step"] | Whole = "next"
+    input: Input = Input()
+    preprocess: tuple[Step, ...] = ()
+    model: Model = Model()
+    restore: Restore = Restore()
+    output: Output = Output()
+    labels: Labels = Labels()
+    signature: Signature = Signature()
+    target: Target = Target()
+    optimize: Optimize = Optimize()
+    verify: Verify = Verify()
+    serving: Serving = Serving()
+
+    @model_validator(mode="after")
+    def _sections_agree(self) -> Self:
+        if any(isinstance(step, Decode) for step in self.preprocess[1:]):
+            raise ValueError("preprocess: decode must be the first step")
+        if self.input.kind != "dense" and (self.input.features or self.input.mean or self.input.scale):
+            raise ValueError("input.features, input.mean and input.scale need input=dense")
+        if self.input.kind == "dense" and self.preprocess:
+            raise ValueError("preprocess is for images; with input=dense, use input.mean and input.scale")
+        return self
+
+    def as_data(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", by_alias=True)
