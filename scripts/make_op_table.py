@@ -1,7 +1,7 @@
 """Write the op table of the installed TensorFlow release, for `target.version`.
 
-    python -m venv old && old/bin/pip install tensorflow-cpu==2.15.1
-    old/bin/python scripts/make_op_table.py
+python -m venv old && old/bin/pip install tensorflow-cpu==2.15.1
+old/bin/python scripts/make_op_table.py
 """
 
 import json

@@ -11,6 +11,7 @@ from tfserve_export.errors import InputError
 
 PACKAGE = Path(__file__).parent
 SAMPLES = PACKAGE / "samples"
+SAMPLE_PREFIX = "sample:"
 
 # A wheel holds conf/ and recipes/ inside the package; a checkout, beside it.
 _ROOT = PACKAGE if (PACKAGE / "conf").is_dir() else PACKAGE.parent
@@ -23,6 +24,11 @@ def local_path(text: str | Path) -> Path:
     if re.match(r"[a-z][a-z0-9+]+://", str(text)):
         raise InputError(f"{text} is a URL. Only local paths are read and written: copy the files first.")
     return Path(os.path.expanduser(text)).absolute()  # noqa: PTH111 - Path.expanduser raises on a name like ~draft
+
+
+def source_path(text: str) -> Path:
+    """As `local_path`, but `sample:NAME` means bundled weights."""
+    return SAMPLES / text.removeprefix(SAMPLE_PREFIX) if text.startswith(SAMPLE_PREFIX) else local_path(text)
 
 
 def read_text(file: Path) -> str:

@@ -62,7 +62,9 @@ def _readable_errors() -> Iterator[None]:
         where = " Your own recipes go in ./recipes/NAME.yaml." if group == "recipe" else ""
         if group == "hydra/launcher":
             where = f" Launchers are extras: install tfserve-export[{option}]."
-        raise InputError(f"{group} has no option '{option}'. It has: {listing(cause.options or [], 20)}.{where}") from cause
+        raise InputError(
+            f"{group} has no option '{option}'. It has: {listing(cause.options or [], 20)}.{where}"
+        ) from cause
     except OverrideParseException as cause:
         raise InputError(
             f"Cannot read the argument {cause.override.lstrip('+')}. Write KEY=VALUE, with a value that holds "

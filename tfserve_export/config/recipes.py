@@ -5,7 +5,6 @@ from typing import Any
 
 import yaml
 from hydra.core.config_search_path import ConfigSearchPath
-from hydra.core.config_store import ConfigStore
 from hydra.core.object_type import ObjectType
 from hydra.plugins.config_source import ConfigResult, ConfigSource
 from hydra.plugins.search_path_plugin import SearchPathPlugin
@@ -15,6 +14,8 @@ from tfserve_export.errors import InputError
 from tfserve_export.paths import RECIPES, read_text
 
 GROUPS = ("input", "preprocess", "output", "target", "optimize")
+_MODEL_HEADINGS = ("inputs", "outputs", "constants", "layers", "variables")
+_OWN_STEPS = "preprocess/from_recipe_"  # the option that stands for a recipe's own list
 _SELECTOR = {"input": "kind", "output": "kind", "target": "platform"}
 
 
@@ -43,11 +44,13 @@ class RecipeSource(ConfigSource):
     def load_config(self, config_path: str) -> ConfigResult:
         file = self._file(config_path)
         assert file is not None
-        recipe = OmegaConf.create(_with_group_choices(_read(file), file.stem))
-        return ConfigResult(self.provider, self.full_path(), recipe, header={"package": "_global_"})
+        recipe = _read(file)
+        is_steps = config_path.startswith(_OWN_STEPS)
+        values = {"preprocess": recipe["preprocess"]} if is_steps else _with_group_choices(recipe, file.stem)
+        return ConfigResult(self.provider, self.full_path(), OmegaConf.create(values), header={"package": "_global_"})
 
     def _file(self, config_path: str) -> Path | None:
-        group, _, name = config_path.removesuffix(".yaml").partition("/")
+        group, _, name = config_path.removesuffix(".yaml").replace(_OWN_STEPS, "recipe/", 1).partition("/")
         files = (Path(self.path, name + suffix) for suffix in (".yaml", ".yml"))
         return next((file for file in files if file.is_file()), None) if group == "recipe" else None
 
@@ -66,7 +69,15 @@ def _read(file: Path) -> dict[Any, Any]:
         raise InputError(f"{file} is not valid YAML: {cause}") from cause
     if not isinstance(recipe, dict):
         raise InputError(f"{file} must hold keys such as 'source: PATH'. `tfserve-export init PATH` writes one.")
-    return {key: value for key, value in recipe.items() if value is not None}  # a heading with nothing under it
+    sections = {key: _without_empty(key, value) for key, value in recipe.items()}
+    return {key: value for key, value in sections.items() if value is not None}
+
+
+def _without_empty(key: str, section: Any) -> Any:
+    """A heading with nothing under it means nothing, not null."""
+    if key != "model" or not isinstance(section, dict):
+        return section
+    return {name: value for name, value in section.items() if value is not None or name not in _MODEL_HEADINGS}
 
 
 def _with_group_choices(recipe: dict[str, Any], name: str) -> dict[str, Any]:
@@ -82,8 +93,8 @@ def _with_group_choices(recipe: dict[str, Any], name: str) -> dict[str, Any]:
         elif isinstance(value, dict) and _SELECTOR.get(group) in value:
             choices[group] = value.pop(_SELECTOR[group])
         elif group == "preprocess" and isinstance(value, list):
-            choices[group] = f"of_{name}"
-            ConfigStore.instance().store(choices[group], {group: recipe.pop(group)}, group, package="_global_")
+            choices[group] = _OWN_STEPS.removeprefix("preprocess/") + name
+            del recipe[group]
     if isinstance(recipe.get("model"), list):
         recipe["model"] = {"layers": recipe["model"]}
     overrides = [{f"override /{group}": choice} for group, choice in choices.items()]

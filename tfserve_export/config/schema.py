@@ -5,14 +5,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, model_validator
 
+from tfserve_export.compare import Tolerance
 from tfserve_export.config.base import Count, Divisors, Numbers, OneOrMore, Pair, Section
 from tfserve_export.config.layers import Layer, Role
 from tfserve_export.config.steps import Decode, Step
 from tfserve_export.layout import MAX_VERSION
-from tfserve_export.paths import SAMPLES, local_path
+from tfserve_export.paths import SAMPLE_PREFIX, SAMPLES, local_path, source_path
 from tfserve_export.server_ops import op_table
-
-SAMPLE_PREFIX = "sample:"
 
 
 def _path(value: Any) -> Any:
@@ -22,8 +21,7 @@ def _path(value: Any) -> Any:
 
 
 def _source_path(value: Any) -> Any:
-    is_sample = isinstance(value, str) and value.startswith(SAMPLE_PREFIX)
-    return SAMPLES / value.removeprefix(SAMPLE_PREFIX) if is_sample else _path(value)
+    return source_path(value) if value and isinstance(value, str) else _path(value)
 
 
 def _source_text(path: Path) -> str:
@@ -45,7 +43,7 @@ LocalPath = Annotated[Path, BeforeValidator(_path)]
 SourcePath = Annotated[Path, BeforeValidator(_source_path), PlainSerializer(_source_text)]
 Alias = Annotated[str, Field(min_length=1)]
 Whole = Annotated[int, Field(ge=0, le=MAX_VERSION)]
-Tolerance = Annotated[float, Field(ge=0)]
+Margin = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 ExampleShape = tuple[Count | None, ...]
 DType = Literal["float32", "float64", "int32", "int64", "uint8", "bool", "string"]
@@ -154,15 +152,19 @@ class Optimize(Section):
 
 
 class Verify(Section):
-    atol: Tolerance = 1e-5
-    rtol: Tolerance = 1e-4
+    atol: Margin = Tolerance.atol
+    rtol: Margin = Tolerance.rtol
     samples: LocalPath | None = None
     label_column: str = "label"
     min_accuracy: Fraction | None = None
-    max_error: Tolerance | None = None
+    max_error: Margin | None = None
     against_live: bool = False
-    max_drop: Tolerance = 0
-    max_lossy_change: Tolerance | None = None
+    max_drop: Margin = 0
+    max_lossy_change: Margin | None = None
+
+    @property
+    def tolerance(self) -> Tolerance:
+        return Tolerance(atol=self.atol, rtol=self.rtol)
 
     @property
     def needs_labels(self) -> bool:

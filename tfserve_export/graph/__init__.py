@@ -1,0 +1,1 @@
+"""Graphs as data: read, edit, screen and run them."""

@@ -1,0 +1,95 @@
+"""Write parts of a network with TensorFlow's Python ops."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+
+import tensorflow as tf
+
+from tfserve_export.graph.graph import Graph
+from tfserve_export.graph.inline import paste, scope_frame
+from tfserve_export.graph.network import Network
+from tfserve_export.graph.nodes import as_shape, in_scope
+from tfserve_export.tensors import Port, Spec
+
+v1 = tf.compat.v1
+Tensors = dict[str, tf.Tensor]
+
+
+@contextmanager
+def flat_graph() -> Iterator[tf.Graph]:
+    """A new default graph whose loops and branches are plain nodes: every server runs those, and retired ops can
+    be inside them."""
+    was_functional = v1.control_flow_v2_enabled()
+    v1.disable_control_flow_v2()
+    try:
+        with tf.Graph().as_default() as graph:
+            yield graph
+    finally:
+        if was_functional:
+            v1.enable_control_flow_v2()
+
+
+def placeholders(specs: Mapping[str, Spec]) -> Tensors:
+    return {alias: v1.placeholder(spec.dtype, spec.shape, op_name(alias)) for alias, spec in specs.items()}
+
+
+def op_name(alias: str) -> str:
+    return Graph().unused_name(alias.replace("/", "_"))
+
+
+def port(tensor: tf.Tensor) -> Port:
+    return Port(tensor.dtype.name, as_shape(tensor.shape), tensor.name)
+
+
+def embed(network: Network, inputs: Mapping[str, tf.Tensor], handles: Mapping[str, tf.Tensor] = {}) -> Tensors:
+    """Import a network into the default graph, and return its outputs. `handles` replace its variable handles."""
+    network, feeds = network.copy(), dict(handles)
+    for alias, each in network.inputs.items():
+        # An identity takes the placeholder's place, since input_map does not move control edges.
+        stand_in = network.add("fed", "Placeholder", dtype=tf.as_dtype(each.dtype))
+        network.put_identity(each.tensor, stand_in)
+        feeds[stand_in] = inputs[alias]
+    scope = v1.get_default_graph().unique_name("model", mark_as_used=False)
+    for node in network.of_type("Enter", "RefEnter"):
+        scope_frame(network.edit(node.name), scope)
+    outputs = tf.graph_util.import_graph_def(network.to_proto(), feeds, list(network.outputs.values()), name="model")
+    return dict(zip(network.outputs, outputs, strict=True))
+
+
+def capture(inputs: Tensors, outputs: Tensors, like: Network) -> Network:
+    """The default graph as a network, with the weights, setup and notes of `like`."""
+    graph = Graph.from_proto(v1.get_default_graph().as_graph_def())
+    network = replace(
+        like.copy(),
+        nodes=graph.nodes,
+        functions=graph.functions,
+        inputs={alias: port(tensor) for alias, tensor in inputs.items()},
+        outputs={alias: tensor.name for alias, tensor in outputs.items()},
+    )
+    network.prune()
+    return network
+
+
+def splice(graph: Graph, scope: str, tensor: str, spec: Spec, build: Callable[[tf.Tensor], tf.Tensor]) -> str:
+    """Add the ops that `build` applies to `tensor`, and return their result."""
+    with flat_graph() as live:
+        argument = v1.placeholder(spec.dtype, spec.shape)
+        result = build(argument)
+    patch = Graph.from_proto(live.as_graph_def()).subgraph([result.name])
+    scope = graph.unused_name(scope)
+    entry = graph.add(scope, "Identity", tensor, T=argument.dtype)
+    del patch.nodes[argument.op.name]
+    # Constants wait for the entry, which puts them into the loop or branch that `tensor` is in.
+    gate = [f"^{scope}"] if graph.of_type("Switch") else []
+
+    def outer(edge: str) -> str:
+        return entry if edge == argument.name else in_scope(scope, edge)
+
+    paste(
+        graph,
+        scope,
+        {name: [outer(edge) for edge in node.input] or gate for name, node in patch.nodes.items()},
+        patch.nodes,
+    )
+    return outer(result.name)

@@ -1,0 +1,120 @@
+"""Run graphs, and ask TensorFlow for their shapes."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+import tensorflow as tf
+
+from tfserve_export.graph.graph import PASS_THROUGH, Graph
+from tfserve_export.graph.network import SETUP_DONE, Network, resource_name
+from tfserve_export.graph.nodes import as_shape, attr, data_inputs, make_node, node_name
+from tfserve_export.graph.screen import is_pure
+from tfserve_export.tensors import Batch, Shape, as_array
+
+v1 = tf.compat.v1
+
+TIMEOUT_SECONDS = 120
+# Sessions raise ValueError for a feed of the wrong shape, and imports for a graph whose shapes do not fit.
+RUN_ERRORS = (tf.errors.OpError, ValueError)
+_LOAD = "tfserve_export_load"
+_NEVER_STATIC = re.compile(
+    r"Placeholder(V2)?|(Ref)?(Switch|Merge|Exit|NextIteration)|LoopCond|NoOp|\w*(Call|While|If|Case)"
+)
+
+
+def reason(error: Exception) -> str:
+    """The sentence in one of TensorFlow's errors that says what went wrong."""
+    text = error.message if isinstance(error, tf.errors.OpError) else str(error)
+    text = text.partition("Original stack trace")[0]
+    lines = [line.strip() for line in text.splitlines() if line.strip()]
+    node = next((line for line in lines if line.startswith("[[")), None)
+    sentence = lines[max(lines.index(node) - 1, 0)] if node else " ".join(lines)
+    place = re.sub(r"[\[\]{}]", "", node or "")
+    return re.sub(r"\{\{.*?\}\} ?", "", sentence)[:400].rstrip(". ") + (f" (at {place})" if node else "")
+
+
+def new_session(graph: tf.Graph, *, optimize: bool = True) -> Any:
+    """A session on the CPU, in which no run can hang."""
+    config = v1.ConfigProto(device_count={"GPU": 0}, operation_timeout_in_ms=TIMEOUT_SECONDS * 1000)
+    config.graph_options.rewrite_options.disable_meta_optimizer = not optimize
+    return v1.Session(graph=graph, config=config)
+
+
+def imported(graph: Graph) -> tf.Graph:
+    with tf.Graph().as_default() as live:
+        tf.graph_util.import_graph_def(graph.to_proto(), name="")
+    return live
+
+
+def infer_shapes(graph: Graph) -> dict[str, Shape | None]:
+    return {tensor.name: as_shape(tensor.shape) for op in imported(graph).get_operations() for tensor in op.outputs}
+
+
+def static_nodes(graph: Graph, known: Iterable[str] = ()) -> set[str]:
+    """The nodes whose values follow from constants, and from the `known` nodes, alone."""
+    static = set(known)
+    for node in graph.in_order():
+        if (
+            is_pure(node)
+            and not _NEVER_STATIC.fullmatch(node.op)
+            and static.issuperset(map(node_name, data_inputs(node)))
+        ):
+            static.add(node.name)
+    return static
+
+
+def evaluate(graph: Graph, tensors: Sequence[str]) -> list[np.ndarray]:
+    """The values of static tensors."""
+    plain = Graph(producer=graph.producer)
+    feeds, pending = {}, list(tensors)
+    while pending:
+        node = graph[pending.pop()]
+        if node.name in plain:
+            continue
+        if node.op == "ReadVariableOp":
+            plain.nodes[node.name] = make_node(node.name, "Placeholder", dtype=attr(node, "dtype"))
+            feeds[f"{node.name}:0"] = graph.value(node.name)
+            continue
+        if node.op in PASS_THROUGH or node.op == "Enter":
+            plain.nodes[node.name] = make_node(node.name, "Identity", node.input[0], T=graph.dtype(node.name))
+        else:
+            plain.nodes[node.name] = make_node(node.name, node.op, *data_inputs(node), **node.attr)
+        pending += data_inputs(node)
+    with new_session(imported(plain), optimize=False) as session:
+        return [as_array(value) for value in session.run(list(tensors), feeds)]
+
+
+class Runner:
+    """A network in a session of its own, without Grappler: what runs is exactly what the graph says."""
+
+    def __init__(self, network: Network) -> None:
+        self._inputs, self._outputs = network.inputs, network.outputs
+        loader = network.setup.copy()
+        feeds = {f"{_LOAD}/{tensor}": str(file) for tensor, file in network.assets.items()}
+        values, assignments = {}, []
+        handles = {resource_name(node): node for graph in (network, loader) for node in graph.of_type("VarHandleOp")}
+        for name, weight in network.weights.items():
+            dtype = attr(handles[name], "dtype")
+            value = loader.add(f"value/{len(values)}", "Placeholder", dtype=dtype)
+            handle = loader.add(f"{node_name(value)}/handle", "VarHandleOp", **handles[name].attr)
+            assignment = loader.add(f"{node_name(value)}/assign", "AssignVariableOp", handle, value, dtype=dtype)
+            assignments.append(f"{_LOAD}/{node_name(assignment)}")
+            values[f"{_LOAD}/{value}"] = weight
+        with imported(network).as_default() as live:
+            tf.graph_util.import_graph_def(loader.to_proto(), name=_LOAD)
+        self._session = new_session(live, optimize=False)
+        self._session.run(assignments, values)
+        if SETUP_DONE in loader:
+            self._session.run(f"{_LOAD}/{SETUP_DONE}", feeds)
+
+    def __call__(self, batch: Mapping[str, np.ndarray]) -> Batch:
+        feeds = {port.tensor: batch[alias] for alias, port in self._inputs.items()}
+        return {alias: as_array(value) for alias, value in self._session.run(self._outputs, feeds).items()}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._session.close()

@@ -1,0 +1,67 @@
+"""What the ops downstream of an input say about the values that it takes."""
+
+import math
+from collections.abc import Iterator
+
+from tensorflow.core.framework.node_def_pb2 import NodeDef
+
+from tfserve_export.graph.graph import PASS_THROUGH, Graph
+from tfserve_export.graph.nodes import as_shape, attr, node_name
+from tfserve_export.graph.screen import VARIABLES
+from tfserve_export.tensors import Shape
+
+CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative")
+_KEEPS_SHAPE = PASS_THROUGH | {"Cast", "Add", "AddV2", "Sub", "Mul", "Div", "RealDiv", "Maximum", "Minimum", "Relu"}
+_ONE_FILE = ("DecodeJpeg", "DecodePng", "DecodeGif", "DecodeBmp", "DecodeImage", "DecodeWav", "ParseSingleExample")
+
+
+def first_uses(graph: Graph, tensor: str) -> Iterator[NodeDef]:
+    """The nearest ops that do more with `tensor` than elementwise arithmetic."""
+    consumers, seen, pending = graph.consumers(), set(), [node_name(tensor)]
+    for name in pending:
+        for node in consumers[name]:
+            if node.name not in seen:
+                seen.add(node.name)
+                if node.op in _KEEPS_SHAPE:
+                    pending.append(node.name)
+                elif node_name(node.input[0]) == name:
+                    yield node
+
+
+def implied_shape(graph: Graph, tensor: str) -> Shape | None:
+    for node in first_uses(graph, tensor):
+        if node.op in _ONE_FILE:
+            return ()
+        if node.op.startswith("ParseExample"):
+            return (None,)
+        if node.op == "MatMul" and (kernel := _weight_shape(graph, node.input[1])):
+            return None, kernel[attr(node, "transpose_b").b]
+        if node.op in CONVOLUTIONS and (kernel := _weight_shape(graph, node.input[1])):
+            channels_first = attr(node, "data_format").s == b"NCHW"
+            return (None, kernel[2], None, None) if channels_first else (None, None, None, kernel[2])
+        if node.op == "Reshape" and (shape := graph.value(node.input[1])) is not None and (shape[1:] > 0).all():
+            return None, math.prod(shape[1:].tolist())
+    return None
+
+
+def gains_batch_axis(graph: Graph, tensor: str) -> bool:
+    """Whether the graph puts an axis in front of `tensor`, which shows that it is a single example."""
+    axes = (graph.value(node.input[1]) for node in first_uses(graph, tensor) if node.op == "ExpandDims")
+    return any(axis is not None and axis.item() == 0 for axis in axes)
+
+
+def baked_batch_sizes(graph: Graph, among: set[str]) -> list[int]:
+    """The fixed first dimensions that the named nodes reshape to."""
+    shapes = (graph.value(node.input[1]) for node in graph.of_type("Reshape") if node.name in among)
+    return list(
+        dict.fromkeys(int(shape[0]) for shape in shapes if shape is not None and shape.size > 1 and shape[0] > 1)
+    )
+
+
+def _weight_shape(graph: Graph, tensor: str) -> Shape | None:
+    node = graph[graph.outer_origin(tensor)]
+    if node.op == "ReadVariableOp":
+        node = graph[graph.outer_origin(node.input[0])]
+    if node.op == "Const":
+        return as_shape(attr(node, "value").tensor.tensor_shape)
+    return as_shape(attr(node, "shape").shape) if node.op in VARIABLES else None

@@ -1,0 +1,79 @@
+"""Paste function bodies into the graph, so that every later pass sees plain nodes."""
+
+from collections.abc import Iterable, Mapping
+
+import tensorflow as tf
+from tensorflow.core.framework.function_pb2 import FunctionDef
+from tensorflow.core.framework.node_def_pb2 import NodeDef
+
+from tfserve_export.errors import InputError
+from tfserve_export.graph.graph import Graph
+from tfserve_export.graph.nodes import attr, control_inputs, data_inputs, node_name, output_arguments
+
+CALLS = ("PartitionedCall", "StatefulPartitionedCall")
+MAX_NODES = 1_000_000
+
+
+def inline_calls(graph: Graph, tensors: Iterable[str]) -> None:
+    """Inline every call that `tensors` depend on."""
+    pending = sorted(graph.ancestors(tensors))
+    has_frames = bool(graph.of_type("Switch"))
+    while pending:
+        call = graph[pending.pop()]
+        function = graph.functions.get(attr(call, "f").func.name if call.op in CALLS else call.op)
+        if function is not None and not function.signature.attr:
+            pending += _inline(graph, call, function, has_frames)
+        if len(graph.nodes) > MAX_NODES:
+            raise InputError(f"The graph has more than {MAX_NODES:,} nodes once its functions are expanded.")
+
+
+def _inline(graph: Graph, call: NodeDef, function: FunctionDef, has_frames: bool) -> list[str]:
+    body = {node.name: node for node in function.node_def}
+    scope = graph.unused_name(f"{call.name}/body")
+    graph.add(scope, "NoOp")  # claims the scope
+    gate = control_inputs(call)
+    arguments = {
+        argument.name: graph.add(
+            f"{scope}/arg/{argument.name}", "Identity", tensor, *gate, T=tf.as_dtype(argument.type)
+        )
+        for argument, tensor in zip(function.signature.input_arg, data_inputs(call), strict=True)
+    }
+    if has_frames and arguments:  # puts constants into the loop or branch that the call is in
+        gate = [f"^{node_name(next(iter(arguments.values())))}"]
+
+    def outer(reference: str) -> str:
+        name, _, output = reference.removeprefix("^").partition(":")
+        if reference.startswith("^"):
+            return f"^{scope}/{name}" if name in body else f"^{node_name(arguments[name])}"
+        if not output:
+            return arguments[name]
+        argument, _, index = output.partition(":")
+        definition = graph.definition(body[name])
+        names = [each for each, _ in output_arguments(body[name], definition)] if definition else [argument]
+        return f"{scope}/{name}:{names.index(argument) + int(index or 0)}"
+
+    pasted = paste(
+        graph, scope, {name: [outer(each) for each in node.input] or gate for name, node in body.items()}, body
+    )
+    results = [outer(function.ret[argument.name]) for argument in function.signature.output_arg]
+    effects = [f"^{scope}/{name}" for name in function.control_ret.values()]
+    if results:
+        graph.put(call.name, "IdentityN", *results, *effects, T=graph.output_types(call))
+    else:
+        graph.put(call.name, "NoOp", *effects)
+    return pasted
+
+
+def paste(graph: Graph, scope: str, inputs: Mapping[str, list[str]], nodes: Mapping[str, NodeDef]) -> list[str]:
+    """Add copies of `nodes` under a scope, wired to `inputs`, and return their names."""
+    for name, node in nodes.items():
+        copy = NodeDef(name=f"{scope}/{name}", op=node.op, input=inputs[name], attr=node.attr)
+        scope_frame(copy, scope)
+        graph.nodes[copy.name] = copy
+    return [f"{scope}/{name}" for name in nodes]
+
+
+def scope_frame(node: NodeDef, scope: str) -> None:
+    """Loops are told apart by their frame names, which TensorFlow does not prefix as it does node names."""
+    if "frame_name" in node.attr:
+        node.attr["frame_name"].s = f"{scope}/".encode() + node.attr["frame_name"].s

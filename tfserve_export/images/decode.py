@@ -1,0 +1,71 @@
+"""Decode one JPEG, PNG, GIF or BMP file, after its header has shown that it is not too large."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import tensorflow as tf
+
+DCT_METHODS = {"default": "", "fast": "INTEGER_FAST", "accurate": "INTEGER_ACCURATE"}
+_LUMA = (0.299, 0.587, 0.114)
+
+
+@dataclass(frozen=True)
+class Decoder:
+    channels: int
+    max_pixels: int
+    jpeg_options: Mapping[str, Any] = field(default_factory=dict)
+    # Lossy: where set, a JPEG is decoded at the smallest scale that leaves both sides at least this long.
+    min_side: int | None = None
+
+    def __call__(self, data: tf.Tensor) -> tf.Tensor:
+        """uint8 [height, width, channels]."""
+        # DecodeImage alone would not do: it cannot choose the DCT method.
+        image = tf.cond(_starts_with(data, b"\xff\xd8\xff"), lambda: self._jpeg(data), lambda: self._other(data))
+        image.set_shape([None, None, self.channels or None])
+        return image
+
+    def _jpeg(self, data: tf.Tensor) -> tf.Tensor:
+        height, width, _ = tf.unstack(tf.io.extract_jpeg_shape(data, tf.int64), 3)
+        with tf.control_dependencies([self._within_limit(height * width)]):
+            decode = partial(tf.raw_ops.DecodeJpeg, contents=data, channels=self.channels, **self.jpeg_options)
+            if not self.min_side:
+                return decode()
+            side = tf.minimum(height, width)
+            return tf.case(
+                [(side >= ratio * self.min_side, partial(decode, ratio=ratio)) for ratio in (8, 4, 2)], decode
+            )
+
+    def _other(self, data: tf.Tensor) -> tf.Tensor:
+        with tf.control_dependencies([self._within_limit(_declared_pixels(data))]):
+            decode = partial(tf.raw_ops.DecodeImage, contents=data, expand_animations=False)
+            if self.channels != 1:
+                return decode(channels=self.channels)
+            # TensorFlow will not decode a GIF as grey.
+            return tf.cond(_starts_with(data, b"GIF8"), lambda: _grey(decode(channels=3)), lambda: decode(channels=1))
+
+    def _within_limit(self, pixels: tf.Tensor) -> tf.Operation:
+        message = f"The image has more than {self.max_pixels} pixels (input.max_pixels):"
+        return tf.raw_ops.Assert(condition=pixels <= self.max_pixels, data=[message, pixels])
+
+
+def _starts_with(data: tf.Tensor, magic: bytes) -> tf.Tensor:
+    return tf.equal(tf.strings.substr(data, 0, len(magic)), magic)
+
+
+def _declared_pixels(data: tf.Tensor) -> tf.Tensor:
+    def area(offset: int, dtype: tf.DType, little_endian: bool) -> tf.Tensor:
+        sides = tf.io.decode_raw(tf.strings.substr(data, offset, 2 * dtype.size), dtype, little_endian)
+        return tf.abs(tf.reduce_prod(tf.cast(sides, tf.int64)))  # a top-down BMP has a negative height
+
+    formats = tf.stack([_starts_with(data, magic) for magic in (b"\x89PNG", b"GIF8", b"BM")])
+    is_image = tf.reduce_any(formats) & (tf.strings.length(data) >= 26)
+    message = 'The bytes are not a JPEG, PNG, GIF or BMP file. In JSON, send them as {"b64": "..."}.'
+    with tf.control_dependencies([tf.raw_ops.Assert(condition=is_image, data=[message])]):
+        areas = tf.stack([area(16, tf.int32, False), area(6, tf.uint16, True), area(18, tf.int32, True)])
+    return tf.reduce_sum(areas * tf.cast(formats, tf.int64))
+
+
+def _grey(image: tf.Tensor) -> tf.Tensor:
+    return tf.cast(tf.round(tf.reduce_sum(tf.cast(image, tf.float32) * _LUMA, -1, keepdims=True)), tf.uint8)

@@ -1,0 +1,78 @@
+"""Tensors, signatures and batches, in NumPy terms."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tfserve_export.phrases import shape_text
+
+DEFAULT_SIGNATURE = "serving_default"
+PREDICT, CLASSIFY, REGRESS = (f"tensorflow/serving/{method}" for method in ("predict", "classify", "regress"))
+
+Shape = tuple[int | None, ...]
+Batch = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Spec:
+    dtype: str  # TensorFlow's name for it: float32, string, ...
+    shape: Shape | None  # None for an unknown rank
+
+    def __str__(self) -> str:
+        return f"{self.dtype} {shape_text(self.shape)}"
+
+    @property
+    def has_free_batch(self) -> bool:
+        return bool(self.shape) and self.shape is not None and self.shape[0] is None
+
+    def array(self, values: Any) -> np.ndarray:
+        # NumPy's own bytes type would drop the trailing zeros of binary data.
+        return np.array(values, dtype=object if self.dtype == "string" else self.dtype)
+
+
+@dataclass(frozen=True)
+class Port(Spec):
+    """An input or output, and the tensor that carries it."""
+
+    tensor: str
+
+
+@dataclass(frozen=True)
+class Signature:
+    method: str
+    inputs: dict[str, Port]
+    outputs: dict[str, Port]
+
+    @property
+    def keys(self) -> set[str]:
+        """The inputs that only come back again, to tell rows apart."""
+        same = (
+            alias
+            for alias, port in self.inputs.items()
+            if alias in self.outputs and self.outputs[alias].dtype == port.dtype
+        )
+        return {alias for alias in same if len(self.inputs) > 1 and self.inputs[alias].shape == (None,)}
+
+
+def row_count(batch: Batch) -> int:
+    return len(next(iter(batch.values())))
+
+
+def take(batch: Batch, rows: slice | np.ndarray) -> Batch:
+    return {alias: values[rows] for alias, values in batch.items()}
+
+
+def cycled(batch: Batch, count: int) -> Batch:
+    """Exactly `count` rows, repeating from the top where there are too few."""
+    return take(batch, np.arange(count) % row_count(batch))
+
+
+def joined(batches: Sequence[Mapping[str, np.ndarray]]) -> Batch:
+    return {alias: np.concatenate([batch[alias] for batch in batches]) for alias in batches[0]}
+
+
+def as_array(value: Any) -> np.ndarray:
+    """What a session returned, as an array even where it was a scalar."""
+    return np.array(value, dtype=object) if isinstance(value, bytes) else np.asarray(value)
