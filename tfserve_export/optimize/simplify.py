@@ -1,0 +1,101 @@
+"""Remove work whose result is known or unused."""
+
+import numpy as np
+
+from tfserve_export.graph.execute import evaluate, static_nodes
+from tfserve_export.graph.graph import PASS_THROUGH
+from tfserve_export.graph.network import Network
+from tfserve_export.graph.nodes import control_inputs, data_inputs, node_name
+from tfserve_export.phrases import counted
+
+_DEBUG_OPS = ("CheckNumerics", "CheckNumericsV2", "Print")
+# Those whose result is about as large as their inputs. A Fill or a Tile is best left to run time.
+_ARITHMETIC = {
+    "Add",
+    "AddV2",
+    "Sub",
+    "Mul",
+    "RealDiv",
+    "Div",
+    "Neg",
+    "Sqrt",
+    "Rsqrt",
+    "Reciprocal",
+    "Reshape",
+    "Squeeze",
+    "ExpandDims",
+    "Transpose",
+}
+
+
+def remove_idle_ops(network: Network) -> None:
+    """Drop debugging ops, copies and control edges that order nothing. Each keeps TensorFlow from fusing its neighbours."""
+    if debugging := network.of_type(*_DEBUG_OPS):
+        network.drop_controls({node.name for node in debugging})
+        for node in debugging:
+            network.put_identity(node.name, node.input[0])
+        network.optimizations.append(f"Dropped {counted(len(debugging), 'CheckNumerics or Print op')}.")
+    framed = _in_frames(network)
+    # With updates gone, reading a weight needs no ordering.
+    for node in network.in_order():
+        if node.name not in framed and (waits := control_inputs(node)):
+            kept = [edge for edge in waits if not _is_idle(network, edge, framed)]
+            if len(kept) < len(waits):
+                network.edit(node.name).input[:] = data_inputs(node) + kept
+    copies = {}
+    for node in network.in_order():
+        if (node.op in PASS_THROUGH or node.op == "IdentityN") and node.name not in framed and not control_inputs(node):
+            copies |= {f"{node.name}:{index}": copies.get(edge, edge) for index, edge in enumerate(node.input)}
+    network.reroute(copies)
+
+
+def _is_idle(network: Network, edge: str, framed: set[str]) -> bool:
+    node = network[edge]
+    is_passive = node.op in ("NoOp", "Const", "ReadVariableOp", "ResourceGather")
+    return is_passive and node.name not in framed and not control_inputs(node)
+
+
+def _in_frames(network: Network) -> set[str]:
+    """The nodes inside a loop or a branch, where copies and control edges decide what runs."""
+    depth: dict[str, int] = {}
+    for node in network.in_order():
+        inner = max((depth.get(node_name(edge), 0) for edge in node.input), default=0)
+        kind = node.op.removeprefix("Ref")
+        is_loop_part = any(network[edge].op.endswith(("LoopCond", "NextIteration")) for edge in node.input)
+        if kind == "Enter" or (kind == "Switch" and not is_loop_part):
+            inner += 1
+        elif kind == "Exit" or (kind == "Merge" and not is_loop_part):
+            inner -= 1
+        depth[node.name] = inner
+    return {name for name, level in depth.items() if level > 0}
+
+
+def fold_constants(network: Network) -> None:
+    """Do arithmetic on weights once, here."""
+    weights = {
+        node.name
+        for node in network.of_type("ReadVariableOp")
+        if not control_inputs(node) and network.value(node.name) is not None
+    }
+    static = static_nodes(network, weights)
+    foldable: set[str] = set()
+    for node in network.in_order():
+        is_leaf = node.name in weights or (node.op == "Const" and not node.input)
+        if is_leaf or (
+            node.name in static and node.op in _ARITHMETIC and foldable.issuperset(map(node_name, node.input))
+        ):
+            foldable.add(node.name)
+    read = {
+        node_name(edge) for node in network.nodes.values() if node.name not in foldable for edge in data_inputs(node)
+    }
+    results = [
+        f"{name}:0"
+        for name in sorted(read & foldable)
+        if network[name].op in _ARITHMETIC and network.dtype(name).is_floating
+    ]
+    for tensor, value in zip(results, evaluate(network, results) if results else [], strict=True):
+        put_value(network, tensor, value)
+
+
+def put_value(network: Network, tensor: str, value: np.ndarray) -> None:
+    (network.put_weight if value.size > 1 else network.put_const)(tensor, value)

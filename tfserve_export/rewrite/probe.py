@@ -1,0 +1,115 @@
+"""Learn how a source network takes its rows, and record its answers before anything is rewritten."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tfserve_export.errors import InputError
+from tfserve_export.graph.examples import NothingRuns, Trial, find_examples
+from tfserve_export.graph.execute import Runner
+from tfserve_export.graph.hints import baked_batch_sizes, gains_batch_axis, implied_shape
+from tfserve_export.graph.network import Network
+from tfserve_export.tensors import Batch, Port, cycled, joined, row_count, take
+
+
+@dataclass(frozen=True)
+class Layout:
+    rows: int | None  # how many rows a run takes; None for any number
+    unbatched: frozenset[str] = frozenset()  # the inputs that hold one example, with no batch axis
+
+    def ports(self, network: Network) -> dict[str, Port]:
+        """The network's inputs as they are once each has a free batch axis."""
+        ports = {}
+        for alias, port in network.inputs.items():
+            shape = implied_shape(network, port.tensor) if port.shape is None else port.shape
+            ports[alias] = replace(port, shape=None if shape is None else (None, *shape[alias not in self.unbatched :]))
+        return ports
+
+
+@dataclass(frozen=True)
+class Probe:
+    layout: Layout
+    trial: Trial  # with a batch axis on every input and output
+    stacked: frozenset[str]  # the outputs to which the source gives no batch axis
+
+
+def declared_layout(network: Network, batch: str | int = "auto") -> Layout:
+    """What the inputs' shapes say, or what `model.batch` says instead."""
+    if batch == "add":
+        return Layout(1, frozenset(network.inputs))
+    if isinstance(batch, int):
+        return Layout(batch)
+    leading = {}
+    for alias, port in network.inputs.items():
+        shape = implied_shape(network, port.tensor) if port.shape is None else port.shape
+        is_one_image = shape is not None and len(shape) == 3 and gains_batch_axis(network, port.tensor)
+        if shape != () and not is_one_image:
+            leading[alias] = shape[0] if shape else None
+    fixed = set(leading.values()) - {None}
+    if len(leading) == len(network.inputs) and len(fixed) <= 1:
+        return Layout(next(iter(fixed), None))
+    return Layout(1, frozenset(alias for alias in network.inputs if leading.get(alias, 0) not in (None, 1)))
+
+
+def probe(network: Network, layout: Layout, given: Batch) -> Probe:
+    """Run the network on `given` rows, making up the inputs that are not given."""
+    probes, failures = [], []
+    with Runner(network) as runner:
+        for candidate in _candidates(network, layout):
+            source = _RowByRow(runner, candidate)
+            try:
+                trial = find_examples(network, candidate.ports(network), source, given)
+            except NothingRuns as cause:
+                failures.append(str(cause))
+                continue
+            probes.append(Probe(candidate, trial, frozenset(source.stacked)))
+            if len(source.stacked) < len(network.outputs):
+                return probes[-1]
+    if probes:
+        return probes[0]
+    remedy = (
+        "Check input.shape and the preprocessing." if given else "Give input.shape, or real examples in verify.samples."
+    )
+    raise InputError(
+        f"The source model does not run on {'these' if given else 'made-up'} inputs: {failures[0]}. {remedy}"
+    )
+
+
+def _candidates(network: Network, declared: Layout) -> Iterator[Layout]:
+    yield declared
+    if declared.rows is None:
+        yield from (Layout(rows) for rows in baked_batch_sizes(network, network.depends_on_inputs())[:3])
+    if declared.rows != 1:  # the first axis may be no batch at all, as in an input [784]
+        yield Layout(1, frozenset(network.inputs))
+
+
+class _RowByRow:
+    """Answers a batch in as few rows at a time as the source allows, so that rows cannot affect each other."""
+
+    def __init__(self, run: Callable[[Batch], Batch], layout: Layout) -> None:
+        self._run, self._rows, self._unbatched = run, layout.rows or 1, layout.unbatched
+        self.stacked: set[str] = set()
+
+    def __call__(self, batch: Batch) -> Batch:
+        count = row_count(batch)
+        chunks = [self._answer(take(batch, slice(start, start + self._rows))) for start in range(0, count, self._rows)]
+        self.stacked = {
+            alias for chunk in chunks for alias, values in chunk.items() if values.shape[:1] != (self._rows,)
+        }
+        if self.stacked and self._rows > 1:
+            raise ValueError(f"{min(self.stacked)} does not have one row for each of the {self._rows} that were fed")
+        for alias in self.stacked:
+            if len({chunk[alias].shape for chunk in chunks}) > 1:
+                raise ValueError(f"the shape of {alias} differs from example to example, so no batch can hold it")
+        rows = [
+            {alias: values[np.newaxis] if alias in self.stacked else values for alias, values in chunk.items()}
+            for chunk in chunks
+        ]
+        return take(joined(rows), slice(count))
+
+    def _answer(self, chunk: Batch) -> Batch:
+        padded = cycled(chunk, self._rows)
+        return self._run(
+            {alias: values[0, ...] if alias in self._unbatched else values for alias, values in padded.items()}
+        )

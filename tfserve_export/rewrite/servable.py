@@ -1,0 +1,75 @@
+"""Turn a source network into the fastest one that provably answers as it does."""
+
+from collections.abc import Iterator
+
+from tfserve_export.compare import Tolerance
+from tfserve_export.config.schema import Config
+from tfserve_export.errors import CheckFailed
+from tfserve_export.findings import error
+from tfserve_export.graph.execute import RUN_ERRORS, Runner, reason
+from tfserve_export.graph.network import Network
+from tfserve_export.optimize import optimized
+from tfserve_export.rewrite import dropout
+from tfserve_export.rewrite.batch import batched_variants, looped_variant
+from tfserve_export.rewrite.probe import Probe
+from tfserve_export.rewrite.retired import replace_retired
+from tfserve_export.tensors import take
+
+
+def servable(source: Network, probe: Probe, config: Config) -> Network:
+    network = source.copy()
+    dropout.remove_disabled(network)
+    replace_retired(network)
+    faults: list[str] = []
+    for candidate in _candidates(network, probe, config.optimize.rewrite, config.model.batch == "loop"):
+        if not (faults := _disproof(candidate, probe, config.verify.tolerance)):
+            return candidate
+    message = f"A row's answer in a batch is not the answer that the source gives it alone: {'; '.join(faults)}."
+    remedy = (
+        "Is batch norm in training mode? Bind its switch in model.constants. "
+        "If the model is meant to see one row at a time, set model.batch=loop."
+    )
+    raise CheckFailed([error("rows", message, remedy)])
+
+
+def _candidates(network: Network, probe: Probe, optimize: bool, loop: bool) -> Iterator[Network]:
+    for base in _bases(network, optimize):
+        if probe.layout.rows is None and not probe.stacked and not loop:
+            yield base
+            if _takes_batches(base, probe):
+                continue  # so its rows affect each other, which a loop would hide
+        if not loop:
+            try:
+                yield from batched_variants(base, probe)
+            except RUN_ERRORS:
+                pass
+        yield looped_variant(base, probe)
+
+
+def _bases(network: Network, optimize: bool) -> Iterator[Network]:
+    if optimize:
+        yield optimized(network)
+        network.optimizations.append("None: with them, answers left the tolerance.")
+    yield network
+
+
+def _takes_batches(network: Network, probe: Probe) -> bool:
+    try:
+        with Runner(network) as run:
+            answers = run(probe.trial.inputs)
+    except RUN_ERRORS:
+        return False
+    return all(answers[alias].shape == values.shape for alias, values in probe.trial.outputs.items())
+
+
+def _disproof(network: Network, probe: Probe, tolerance: Tolerance) -> list[str]:
+    """How the network's answers differ from the source's, on all rows at once and on the last one alone."""
+    try:
+        with Runner(network) as run:
+            for rows in (slice(None), slice(-1, None)):
+                actual, expected = run(take(probe.trial.inputs, rows)), take(probe.trial.outputs, rows)
+                if faults := tolerance.compare(actual=actual, expected=expected).faults:
+                    return faults
+    except RUN_ERRORS as cause:
+        return [reason(cause)]
+    return []

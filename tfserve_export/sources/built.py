@@ -1,0 +1,92 @@
+"""A source whose architecture comes from the recipe, and only its weights from the file."""
+
+from dataclasses import replace
+from typing import Any
+
+import tensorflow as tf
+
+from tfserve_export.config.schema import Config, Input
+from tfserve_export.errors import InputError
+from tfserve_export.graph.build import flat_graph, placeholders
+from tfserve_export.graph.graph import Graph
+from tfserve_export.graph.inline import inline_calls
+from tfserve_export.graph.nodes import as_shape, attr
+from tfserve_export.graph.screen import VARIABLES
+from tfserve_export.sources.layer_list import LayerBuilder
+from tfserve_export.sources.source import Endpoints, SavedAs, Source
+from tfserve_export.sources.user_callable import call_target
+from tfserve_export.tensors import Shape, Spec
+
+
+def with_architecture(weights: Source, config: Config) -> Source:
+    if weights.store is None:
+        raise InputError(
+            f"source: {weights.location.path} has no variables to restore into model.layers or model._target_. Name a checkpoint, or use the file's own graph."
+        )
+    rows = config.model.batch if isinstance(config.model.batch, int) else None
+    try:
+        source = _build(weights, config, config.input, rows)
+    except InputError:
+        if not config.model.target or rows:
+            raise
+        rows = 1  # code written for a fixed batch often cannot size its variables without one
+        source = _build(weights, config, config.input, rows)
+
+    def shapes_at(side: int) -> dict[str, Shape | None]:
+        graph = _build(weights, config, config.input.model_copy(update={"image_size": (side, side)}), rows).graph
+        return {node.name: as_shape(attr(node, "shape").shape) for node in graph.of_type(*VARIABLES)}
+
+    return replace(source, shapes_at=shapes_at)
+
+
+def _build(weights: Source, config: Config, given: Input, rows: int | None) -> Source:
+    assert weights.store
+    model = config.model
+    with flat_graph() as live:
+        inputs = placeholders(_input_specs(given, rows))
+        if model.target:
+            result, names = call_target(model.target, model.arguments, inputs, weights.store)
+            trainable = {variable.name.partition(":")[0] for variable in tf.compat.v1.trainable_variables()} or None
+        elif len(inputs) == 1:
+            builder = LayerBuilder(model.variables)
+            result, trainable = builder.stack(model.layers, *inputs.values()), None
+            names = builder.variables
+        else:
+            raise InputError(f"model.layers takes one input, but input.shape names {len(inputs)}.")
+        outputs = named_outputs(result)
+    graph = Graph.from_proto(live.as_graph_def())
+    inline_calls(graph, outputs.values())
+    endpoints = Endpoints({alias: tensor.name for alias, tensor in inputs.items()}, outputs)
+    saved_as = {node: SavedAs(name) for node, name in names.items()}
+    return Source(
+        weights.location,
+        weights.format,
+        graph,
+        weights.store,
+        {"recipe": endpoints},
+        saved_as=saved_as,
+        trainable=trainable,
+    )
+
+
+def named_outputs(result: Any) -> dict[str, str]:
+    if isinstance(result, list | tuple):
+        result = {f"output_{index}": each for index, each in enumerate(result)}
+    outputs = result if isinstance(result, dict) else {"output": result}
+    if not outputs or not all(map(tf.is_symbolic_tensor, outputs.values())):
+        raise InputError(f"model._target_ must return a tensor, or a list or dict of tensors, not {result!r}.")
+    return {str(alias): tensor.name for alias, tensor in outputs.items()}
+
+
+def _input_specs(given: Input, rows: int | None) -> dict[str, Spec]:
+    shapes: Any = given.shape
+    if shapes is None and given.image_size:
+        shapes = (*given.image_size, given.channels or 3)
+    elif shapes is None and given.features:
+        shapes = (given.features if isinstance(given.features, int) else len(given.features),)
+    elif shapes is None:
+        key = {"jpeg": "input.image_size", "dense": "input.features", "tensor": "input.shape"}[given.kind]
+        raise InputError(f"{key} is not set, and an architecture from the recipe needs the size of its input.")
+    shapes = shapes if isinstance(shapes, dict) else {"x": shapes}
+    dtypes = given.dtype if isinstance(given.dtype, dict) else dict.fromkeys(shapes, given.dtype)
+    return {alias: Spec(dtypes.get(alias, "float32"), (rows, *shape)) for alias, shape in shapes.items()}

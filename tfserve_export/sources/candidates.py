@@ -1,0 +1,163 @@
+"""Guess the inputs and outputs of a graph that does not state them."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from tensorflow.core.framework.node_def_pb2 import NodeDef
+
+from tfserve_export.graph.graph import INTO_BRANCH_OR_LOOP, PASS_THROUGH, Graph
+from tfserve_export.graph.hints import CONVOLUTIONS
+from tfserve_export.graph.nodes import data_inputs, node_name
+from tfserve_export.graph.screen import VARIABLES, WRITE
+from tfserve_export.rewrite.branches import fold_branches
+from tfserve_export.rewrite.cut import bind, cut
+from tfserve_export.rewrite.switches import serving_values
+
+_MOST = 12  # candidates
+_DEQUEUE = re.compile(r"QueueDequeue\w*|IteratorGetNext(Sync)?|Unstage")
+_BACKWARD = re.compile(r"(^|/)(gradients?(_\d+)?|gradient_tape)/")
+_BOOKKEEPING = re.compile(r".*(Summary|Save|Restore|Enqueue|Iterator|Dataset|Assert|NoOp|ShardedFilename|MergeV2).*")
+_LOSS_SCOPE = re.compile(r"(?i)loss|cross_?entropy|xent|accuracy|zero_fraction|summar")
+_HEAVY = (
+    *CONVOLUTIONS,
+    "MatMul",
+    "BatchMatMul",
+    "BatchMatMulV2",
+    "Conv3D",
+    "Conv2DBackpropInput",
+    "GatherV2",
+    "Gather",
+    "ResourceGather",
+)
+_ACTIVATIONS = {"Softmax", "LogSoftmax", "Sigmoid", "Tanh", "Relu", "Relu6", "Elu", "Selu", "LeakyRelu", "Softplus"}
+# What may lie between a model's last weights and its output.
+_TAIL = PASS_THROUGH | _ACTIVATIONS | {"BiasAdd", "Add", "AddV2", "Reshape", "Squeeze", "DepthToSpace"}
+
+
+@dataclass(frozen=True)
+class Candidates:
+    inputs: list[str]  # those that the first output needs come first
+    outputs: list[str]
+    needs: dict[str, list[str]]  # the inputs of each output
+    switches: dict[str, Any]  # with the values that select inference
+
+    @property
+    def is_unambiguous(self) -> bool:
+        return len(self.outputs) == 1 and bool(self.needs[self.outputs[0]])
+
+
+def find_candidates(graph: Graph) -> Candidates:
+    feeds = entry_points(graph)
+    backward = graph.descendants(filter(_BACKWARD.search, graph.nodes), controls=False)
+    forward = graph.descendants(feeds, controls=False) - backward
+    outputs = (
+        _trained_outputs(graph, forward)
+        if backward
+        else _loose_ends(graph, forward) or _trained_outputs(graph, forward)
+    )
+    needs, switches = {}, {}
+    for output in outputs[:_MOST]:
+        needs[output], its_switches = needs_of(graph, [output])
+        switches |= its_switches
+    inputs = list(dict.fromkeys(tensor for tensors in needs.values() for tensor in tensors))
+    return Candidates(inputs or feeds[:_MOST], list(needs), needs, switches)
+
+
+def entry_points(graph: Graph) -> list[str]:
+    """Where data can enter: placeholders, what queues and iterators yield, and a sample file built into a decoder."""
+    tensors = []
+    for node in graph.nodes.values():
+        if node.op == "Placeholder":
+            tensors.append(f"{node.name}:0")
+        elif _DEQUEUE.fullmatch(node.op):
+            tensors += [f"{node.name}:{index}" for index in range(len(graph.output_types(node)))]
+        elif node.op in ("DecodeJpeg", "DecodePng", "DecodeWav") and graph[node.input[0]].op == "Const":
+            tensors.append(node.input[0])
+    return tensors
+
+
+def needs_of(graph: Graph, outputs: Iterable[str], fed: Iterable[str] = ()) -> tuple[list[str], dict[str, Any]]:
+    """The entry points that the outputs need at inference, and the switches that select inference."""
+    entries = entry_points(graph)
+    cuts = {tensor: tensor for tensor in fed if not graph[tensor].op.startswith("Placeholder")}
+    network = cut(graph, cuts, {tensor: tensor for tensor in outputs})
+    switches = serving_values(network)
+    bind(network, switches)
+    fold_branches(network)
+    stop = set(map(node_name, entries))
+    needed = network.ancestors(network.outputs.values(), stop) - stop
+    read = {edge for name in needed for edge in network[name].input} | set(network.outputs.values())
+    return [tensor for tensor in entries if tensor in read], switches
+
+
+def _loose_ends(graph: Graph, forward: set[str]) -> list[str]:
+    """In a graph without training, what nothing else reads."""
+    consumers = graph.consumers()
+    return [
+        f"{name}:0"
+        for name, node in graph.nodes.items()
+        if name in forward and node.input and graph.output_types(node) and not _is_bookkeeping(node)
+        and not node.op.endswith(("Exit", "Shape", "Size")) and not re.search(r"(^|/)(switch_[tf]|save(_\d+)?/.*)$", name)
+        and all(_is_bookkeeping(consumer) for consumer in consumers[name])
+    ]  # fmt: skip
+
+
+def _trained_outputs(graph: Graph, forward: set[str]) -> list[str]:
+    """In a training graph, where the chain after each last weighted op ends, before it meets the loss."""
+    weights = graph.descendants((node.name for node in graph.of_type(*VARIABLES)), controls=False) - forward
+    weighted = [
+        node
+        for node in graph.nodes.values()
+        if node.name in forward
+        and not WRITE.fullmatch(node.op)
+        and any(node_name(edge) in weights for edge in data_inputs(node))
+    ]
+    weighted = [
+        node
+        for node in weighted
+        if node.op not in INTO_BRANCH_OR_LOOP and not _LOSS_SCOPE.search(node.name.rpartition("/")[0])
+    ]
+    weighted = [node for node in weighted if node.op in _HEAVY] or weighted
+    earlier = graph.ancestors(
+        edge for node in weighted for edge in data_inputs(node) if "NextIteration" not in graph[edge].op
+    )
+    consumers = graph.consumers()
+    ends = []
+    for last in (node for node in weighted if node.name not in earlier):
+        upstream = graph.ancestors([last.name])
+
+        def continues(node: NodeDef, after: str, upstream: set[str] = upstream) -> bool:
+            """Whether the node is still the model's: an op that a model ends with, fed by nothing new."""
+            others = [edge for edge in node.input[: 1 if node.op == "Reshape" else None] if node_name(edge) != after]
+            is_own = all(node_name(edge) in upstream or node_name(edge) not in forward for edge in others)
+            feeds_loss = any("CrossEntropy" in each.op for each in consumers[node.name]) and node.op == "Reshape"
+            is_copy = re.search(r"/Identity(_\d+)?$", node.name)  # which nobody named
+            is_loss = feeds_loss or _LOSS_SCOPE.search(node.name.rpartition("/")[0])
+            return node.name in forward and node.op in _TAIL and is_own and not is_loss and not is_copy
+
+        chain = [last]
+        for node in chain:
+            following = [each for each in consumers[node.name] if continues(each, node.name) and each not in chain]
+            chain += [each for each in following if each.op in _ACTIVATIONS] or following
+            if not following:
+                ends.append(f"{node.name}:0")
+    return list(dict.fromkeys(ends))
+
+
+def _is_bookkeeping(node: NodeDef) -> bool:
+    return bool(_BOOKKEEPING.fullmatch(node.op) or WRITE.fullmatch(node.op))
+
+
+def aliases_for(tensors: Iterable[str], fallback: str) -> dict[str, str]:
+    """A readable alias for each tensor: its node's name where someone chose that, else `fallback`."""
+    aliases: dict[str, str] = {}
+    for tensor in tensors:
+        name = re.sub(r"\W", "_", node_name(tensor).rpartition("/")[2])
+        is_automatic = re.fullmatch(r"([A-Z]\w*|add|mul|batch|shuffle_batch|contents|truediv)(_\d+)?", name)
+        alias = base = "image_bytes" if name == "contents" else fallback if is_automatic else name
+        while alias in aliases:
+            alias = f"{base}_{len(aliases)}" if alias == base else f"{alias}_"
+        aliases[alias] = tensor
+    return aliases

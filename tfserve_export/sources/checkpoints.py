@@ -1,0 +1,97 @@
+"""Find the checkpoints in a folder from their files, since the `checkpoint` state file is so often wrong."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path, PureWindowsPath
+
+from tfserve_export.errors import InputError
+from tfserve_export.phrases import listing
+
+_PART = re.compile(r"(?P<prefix>.+?)(\.index|\.meta|(\.data)?-\d{5}-of-(?P<shards>\d{5}))")
+_TABLE_MAGIC = bytes.fromhex("57fb808b247547db")  # ends a V1 checkpoint
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    prefix: Path
+    files: tuple[Path, ...]  # without the .meta
+
+    @property
+    def step(self) -> int | None:
+        match = re.search(r"-(\d+)(\.ckpt)?$", self.prefix.name)
+        return int(match[1]) if match else None
+
+    @property
+    def is_v2(self) -> bool:
+        return any(re.search(r"\.(index|data-\d{5}-of-\d{5})$", file.name) for file in self.files)
+
+    @property
+    def pattern(self) -> str:
+        """What follows the prefix in the name that TensorFlow opens."""
+        return "" if self.is_v2 or self.prefix in self.files else "-?????-of-?????"
+
+    def missing_files(self) -> list[str]:
+        counts = {
+            int(match["shards"]) for file in self.files if (match := _PART.fullmatch(file.name)) and match["shards"]
+        }
+        shards = max(counts, default=int(self.is_v2))
+        endings = [f"{'.data' * self.is_v2}-{shard:05}-of-{shards:05}" for shard in range(shards)] + [
+            ".index"
+        ] * self.is_v2
+        return [name for ending in endings if not self.prefix.with_name(name := self.prefix.name + ending).exists()]
+
+
+def prefix_of(file: Path) -> Path:
+    match = _PART.fullmatch(file.name)
+    return file.with_name(match["prefix"]) if match else file
+
+
+def find_checkpoints(folder: Path) -> list[Checkpoint]:
+    """Oldest first."""
+    groups: dict[Path, list[Path]] = {}
+    for file in sorted(folder.iterdir()) if folder.is_dir() else ():
+        is_part = prefix_of(file) != file and file.suffix != ".meta"
+        if file.is_file() and (is_part or _is_v1_file(file)):
+            groups.setdefault(prefix_of(file), []).append(file)
+    found = [Checkpoint(prefix, tuple(files)) for prefix, files in groups.items()]
+    return sorted(found, key=lambda each: (each.step or 0, each.files[0].stat().st_mtime))
+
+
+def choose(found: list[Checkpoint], step: str | int, notes: list[str]) -> Checkpoint:
+    folder = found[0].prefix.parent
+    if isinstance(step, int):
+        if matching := [each for each in found if each.step == step]:
+            return matching[-1]
+        steps = listing((each.step for each in found if each.step is not None), 20)
+        raise InputError(f"restore.step: {folder} has no checkpoint of step {step}. Its steps: {steps}.")
+    stated = _stated_latest(folder)
+    if named := [each for each in found if each.prefix.name == stated]:
+        return named[0]
+    if stated:
+        notes.append(f"The checkpoint state file names {stated}, which is not there; took {found[-1].prefix.name}.")
+    return found[-1]
+
+
+def graph_beside(checkpoint: Checkpoint) -> Path | None:
+    """Its own .meta, else another step's (trainers often write just one), else the graph.pbtxt of an Estimator."""
+    folder, name = checkpoint.prefix.parent, checkpoint.prefix.name
+    family = re.compile(re.escape(re.sub(r"-\d+$", "", name)) + r"(-\d+)?\.meta")
+    others = sorted((file for file in folder.iterdir() if family.fullmatch(file.name)), reverse=True)
+    candidates = [folder / f"{name}.meta", *others, folder / "graph.pbtxt"]
+    return next((file for file in candidates if file.is_file()), None)
+
+
+def _is_v1_file(file: Path) -> bool:
+    if file.with_name(f"{file.name}.meta").exists():
+        return True
+    with file.open("rb") as stream:
+        stream.seek(max(file.stat().st_size - len(_TABLE_MAGIC), 0))
+        return stream.read() == _TABLE_MAGIC
+
+
+def _stated_latest(folder: Path) -> str | None:
+    state = folder / "checkpoint"
+    text = state.read_text(encoding="utf-8-sig", errors="replace") if state.is_file() else ""
+    match = re.search(r'^model_checkpoint_path:\s*"(.+)"', text, re.MULTILINE)
+    # Only the last part is used, as the folders are those of the machine that trained it.
+    return PureWindowsPath(match[1]).name.partition("-?????")[0] if match else None

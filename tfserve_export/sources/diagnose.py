@@ -1,0 +1,165 @@
+"""Explain every way in which a model does not fit its checkpoint."""
+
+import difflib
+import math
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import tensorflow as tf
+
+from tfserve_export.config.schema import Config
+from tfserve_export.errors import InputError
+from tfserve_export.graph.hints import baked_batch_sizes
+from tfserve_export.graph.network import Network
+from tfserve_export.phrases import listing, shape_text, yaml_text
+from tfserve_export.sources.source import Source
+from tfserve_export.tensors import Shape
+
+_SEARCH_RADIUS = 40  # pixels around the estimated image size; a little over the total stride of common networks
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """A variable of the model."""
+
+    node: str
+    label: str  # what people call it
+    name: str  # what to look for in the checkpoint, after renames
+    shape: Shape | None
+    dtype: Any
+    part: str
+    is_trainable: bool
+
+
+def diagnosis(
+    wanted: list[Wanted], keys: dict[str, str | None], source: Source, network: Network, config: Config
+) -> list[str]:
+    """Lines for an error message; none where everything fits."""
+    doctor = _Doctor(wanted, source, network, config)
+    lines = []
+    for variable in wanted:
+        key = keys[variable.node]
+        if key is None:
+            lines.append(f"  - {doctor.missing(variable)}")
+        found = doctor.saved.get(key or variable.name)
+        if found is not None and not tf.TensorShape(variable.shape).is_compatible_with(found):
+            lines.append(
+                f"  - {variable.label} is {shape_text(variable.shape)} in the model but {shape_text(found)} in the "
+                f"checkpoint. {doctor.misshapen(variable, found)}"
+            )
+    return lines + ([doctor.scope_advice] if lines and doctor.scope_advice else [])
+
+
+class _Doctor:
+    def __init__(self, wanted: list[Wanted], source: Source, network: Network, config: Config) -> None:
+        assert source.store
+        self.saved = source.store.names()
+        self._wanted, self._source, self._network, self._config = wanted, source, network, config
+        self._kernels = [each for each in wanted if len(each.shape or ()) > 1]
+        self._absent = [each.name for each in wanted if each.name not in self.saved]
+        self.scope_advice = self._scope_advice()
+
+    def missing(self, variable: Wanted) -> str:
+        shadow = variable.name + self._config.restore.ema_suffix
+        if variable.name in self.saved:
+            return f"{variable.label} has no EMA shadow ({shadow}), which restore.ema=require demands. restore.ema=auto takes its raw value."
+        if shadow in self.saved:
+            return f"{variable.label} was saved only as its EMA shadow, which restore.ema=never rules out. Use restore.ema=auto."
+        problem = f"{variable.name} {shape_text(variable.shape)} is not in the checkpoint."
+        if self.scope_advice:
+            return problem
+        taken = {each.name for each in self._wanted}
+        unused = [name for name, shape in self.saved.items() if shape == variable.shape and name not in taken]
+        if not unused:
+            return f"{problem} Nothing unused there has that shape: is this the right checkpoint?"
+        unused.sort(key=lambda name: (-difflib.SequenceMatcher(None, name, variable.name).ratio(), len(name)))
+        return f"{problem} Of the same shape: {listing(unused, 3)}. Try restore.rename: {yaml_text({variable.label: unused[0]})}"
+
+    def misshapen(self, variable: Wanted, found: Shape) -> str:
+        shape = variable.shape or ()
+        differing = [axis for axis in range(-len(shape), 0) if len(found) == len(shape) and shape[axis] != found[axis]]
+        if len(shape) == 2 and shape == found[::-1]:
+            return "The matrix is transposed."
+        if not differing:
+            return "The ranks differ, so this is another kind of layer."
+        if differing[0] < -2:
+            return f"The kernel size differs: the checkpoint's is {found[0]}x{found[1]}."
+        causes = []
+        if -2 in differing:
+            causes.append(self._inputs_differ(variable, shape[-2] or 1, found[-2] or 1))
+        if -1 in differing:
+            is_last = bool(self._kernels) and self._wanted.index(variable) >= self._wanted.index(self._kernels[-1])
+            what = (
+                "classes (outputs): set the last layer's size, and the labels,"
+                if is_last
+                else "units or filters in this layer: set it"
+            )
+            causes.append(f"The checkpoint has {found[-1]} {what} to match.")
+        return " ".join(causes)
+
+    def _inputs_differ(self, variable: Wanted, ours: int, theirs: int) -> str:
+        given, position = self._config.input, self._kernels.index(variable)
+        factor, remainder = divmod(max(ours, theirs), min(ours, theirs))
+        if not remainder and factor in baked_batch_sizes(self._network, self._network.depends_on_inputs()):
+            return (
+                f"{ours} against {theirs} is a factor of {factor}, and the model reshapes to a batch size of {factor}. "
+                f"Flatten with -1 as the first dimension, or set model.batch={factor}."
+            )
+        if (
+            position
+            and (before := self.saved.get(self._kernels[position - 1].name))
+            and before[-1] != (self._kernels[position - 1].shape or ())[-1]
+        ):
+            return "This follows from the layer before."
+        if len(variable.shape or ()) == 4 and not position:
+            return f"The model was trained on {theirs} channels: set input.channels={theirs}."
+        if given.image_size and (sizes := self._fitting_sizes(variable, given.image_size, theirs / ours)):
+            span = f" (so does any from {sizes[0]} to {sizes[-1]}; use the one from training)" if len(sizes) > 1 else ""
+            roundest = max(sizes, key=lambda size: size & -size)
+            return f"The image size differs from training: input.image_size={roundest} fits{span}."
+        if not position and not given.image_size:
+            key = "input.features" if given.kind == "dense" else "input.shape"
+            return f"The model was trained on {theirs} features, not {ours}: set {key} to match."
+        if not remainder:
+            return f"{ours} against {theirs} is a factor of {factor}: look for a batch size baked into a reshape, or a missing pooling layer."
+        return "The layers before it give another size: check their strides and padding."
+
+    def _fitting_sizes(self, variable: Wanted, size: tuple[int, int], ratio: float) -> list[int]:
+        estimate = round(math.sqrt(size[0] * size[1] * ratio))
+
+        def fits(side: int) -> bool:
+            try:
+                return self._source.shapes_at is not None and self._source.shapes_at(side).get(
+                    variable.node
+                ) == self.saved.get(variable.name, self.saved.get(variable.name + self._config.restore.ema_suffix))
+            except InputError:  # too small for the layers
+                return False
+
+        nearby = sorted(
+            range(max(estimate - _SEARCH_RADIUS, 1), estimate + _SEARCH_RADIUS), key=lambda side: abs(side - estimate)
+        )
+        low = high = next(filter(fits, nearby), 0)
+        if not low:
+            return []
+        while low - 1 in nearby and fits(low - 1):
+            low -= 1
+        while high + 1 in nearby and fits(high + 1):
+            high += 1
+        return list(range(low, high + 1))
+
+    def _scope_advice(self) -> str:
+        """Where one scope, added or removed, accounts for most of the missing names."""
+        added = Counter(
+            name.removesuffix(absent) for absent in self._absent for name in self.saved if name.endswith(f"/{absent}")
+        )
+        removed = Counter(
+            absent.removesuffix(name) for absent in self._absent for name in self.saved if absent.endswith(f"/{name}")
+        )
+        for scope, count in added.most_common(1):
+            if 2 * count > len(self._absent):
+                return f"The checkpoint has them under the scope prefix {scope}: set restore.prefix={scope}{self._config.restore.prefix}"
+        for scope, count in removed.most_common(1):
+            if 2 * count > len(self._absent):
+                return f"The checkpoint has them without the scope prefix {scope}: set restore.rename: {yaml_text({scope: ''})}"
+        return ""

@@ -1,0 +1,79 @@
+"""Read a Keras 2 or Keras 3 model, each with the Keras that understands it."""
+
+import importlib
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfserve_export.errors import InputError
+from tfserve_export.graph.execute import reason
+from tfserve_export.sources.keras_screen import Description, describe, weights_file
+from tfserve_export.sources.keras_trace import trace
+from tfserve_export.sources.locate import Location
+from tfserve_export.sources.source import SavedAs, Source
+from tfserve_export.sources.store import Store
+
+
+def read_keras_source(location: Location) -> Source:
+    file = location.path
+    description = describe(file)
+    keras = importlib.import_module("keras" if description.version.startswith("3") else "tf_keras")
+    try:
+        # Without compiling: losses and optimizers are where old files differ most, and serving needs neither.
+        model = keras.models.load_model(str(file), compile=False, safe_mode=True)
+        traced = trace(model, description.model)
+        values = {name: variable.numpy() for name, variable in traced.variables.items()}
+        has_averages = _swap_in_averages(keras, model, description, file)
+    except Exception as cause:  # Keras raises whatever its layers' constructors do
+        raise InputError(
+            f"Keras cannot rebuild the model in {file}: {reason(cause)}. If it has custom layers, load it with their "
+            "code, save it as a SavedModel (model.export), and name that as the source."
+        ) from cause
+    trainable = {name for name, variable in traced.variables.items() if variable.trainable}
+    shadows = {name: f"{name}/optimizer_average" for name in trainable if has_averages}
+    values |= {shadow: traced.variables[name].numpy() for name, shadow in shadows.items()}
+    store = Store(
+        {key: np.shape(value) for key, value in values.items()}, lambda key, _: np.asarray(values[key]), shadows=shadows
+    )
+    return Source(
+        location,
+        f"Keras {description.version} file",
+        traced.graph,
+        store,
+        {"model": traced.endpoints},
+        traced.layer_outputs,
+        saved_as={name: SavedAs(name) for name in traced.variables},
+        trainable=trainable,
+    )
+
+
+def _swap_in_averages(keras: Any, model: Any, description: Description, file: Path) -> bool:
+    """Overwrite the model's weights with its optimizer's moving averages, if it kept any."""
+    saved = description.optimizer if isinstance(description.optimizer, dict) else {}
+    group = "optimizer"
+    if inner := saved.get("config", {}).get("inner_optimizer"):  # mixed precision wraps the real one
+        saved, group = inner, "optimizer/inner_optimizer"
+    settings = saved.get("config", {})
+    if not settings.get("use_ema"):
+        return False
+    # Only the layout of its variables matters. A schedule, which may be the user's own class, would add nothing to it.
+    rate = settings.get("learning_rate")
+    kind = getattr(keras.optimizers, saved["class_name"].rpartition(">")[2])
+    optimizer = kind.from_config(settings | {"learning_rate": rate if isinstance(rate, float) else 0.0})
+    optimizer.build(model.trainable_variables)
+    with weights_file(file) as weights:
+        if zipfile.is_zipfile(file):
+            stored = weights.get(f"{group}/vars", {})
+            state = [stored[str(index)][()] for index in range(len(stored))]
+        else:
+            stored = weights.get("optimizer_weights")
+            state = [stored[name][()] for name in stored.attrs["weight_names"]] if stored else []
+    if not state or not state[0]:  # its first variable counts steps, and before the first the averages are zero
+        return False
+    if isinstance(rate, dict) and len(state) < len(optimizer.variables):
+        state.insert(1, np.float32(0))  # Keras 3 has a variable for the rate, unless it is a schedule
+    optimizer.set_weights(state)
+    optimizer.finalize_variable_values(model.trainable_variables)
+    return True

@@ -1,0 +1,88 @@
+"""What every reader returns: a model as its file states it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path, PureWindowsPath
+
+from tfserve_export import layout
+from tfserve_export.errors import InputError
+from tfserve_export.graph.files import file_within
+from tfserve_export.graph.graph import Graph
+from tfserve_export.graph.nodes import canonical, output_index
+from tfserve_export.phrases import did_you_mean
+from tfserve_export.sources.locate import Location
+from tfserve_export.sources.store import Store
+from tfserve_export.tensors import Shape
+
+
+@dataclass(frozen=True)
+class Endpoints:
+    """Tensors by alias."""
+
+    inputs: dict[str, str]
+    outputs: dict[str, str]
+
+
+@dataclass(frozen=True)
+class SavedAs:
+    name: str
+    part: str = ""  # the slice, for one part of a partitioned variable
+
+
+@dataclass
+class Source:
+    location: Location
+    format: str
+    graph: Graph = field(default_factory=Graph)  # empty where the file has only weights
+    store: Store | None = None
+    signatures: dict[str, Endpoints] = field(default_factory=dict)  # the best one first
+    names: dict[str, str] = field(default_factory=dict)  # other names for tensors, such as those of Keras layers
+    saved_as: dict[str, SavedAs] = field(default_factory=dict)  # by variable node; by default, the node's own name
+    trainable: set[str] | None = None  # variable nodes; None where the file does not say
+    init_ops: list[str] = field(default_factory=list)
+    assets: dict[str, str] = field(default_factory=dict)  # the file name that a tensor is fed
+    # For an architecture from the recipe: the variable shapes that another input.image_size would give.
+    shapes_at: Callable[[int], dict[str, Shape | None]] | None = None
+
+    def step(self) -> int | None:
+        """From the checkpoint's name, else its global step, else the folder name of a session bundle."""
+        steps = [self.location.checkpoint and self.location.checkpoint.step, self.store and self.store.global_step()]
+        if self.location.path.name == "export":
+            steps.append(layout.version_number(self.location.folder.name))
+        return next((step for step in steps if isinstance(step, int)), None)
+
+    def tensor(self, key: str, name: str) -> str:
+        """The tensor that the user means by `name`, in the configuration key `key`."""
+        aliases = {
+            alias: tensor
+            for each in reversed(self.signatures.values())
+            for alias, tensor in (each.inputs | each.outputs).items()
+        }
+        known = aliases | self.names
+        tensor = known.get(name, canonical(name))
+        if tensor in self.graph and tensor.rpartition(":")[2].isdigit() and tensor.count(":") == 1:
+            node = self.graph[tensor]
+            if self.graph.definition(node) is None or output_index(tensor) < len(self.graph.output_types(node)):
+                return tensor
+            raise InputError(f"{key}: {node.name} is a {node.op} op, which has no output {output_index(tensor)}.")
+        hint = did_you_mean(name, [*known, *(f"{node}:0" for node in self.graph.nodes)])
+        raise InputError(
+            f"{key}: the source has no tensor or layer {name}.{hint} `tfserve-export inspect` lists candidates."
+        )
+
+    def asset(self, tensor: str) -> Path | None:
+        """The model's own file that a tensor names. Whatever path the graph holds, only the model's folder is searched."""
+        if tensor in self.assets:
+            name = self.assets[tensor]
+        elif (value := self.graph.value(tensor)) is not None and value.dtype == object and value.size == 1:
+            name = PureWindowsPath(value.item().decode(errors="replace")).name
+        else:
+            return None
+        folders = [self.location.folder / layout.ASSETS]
+        if self.location.kind != "SavedModel":
+            folders.append(self.location.folder)
+        if file := next(filter(None, (file_within(folder, name) for folder in folders)), None):
+            return file
+        raise InputError(
+            f"The graph reads the file {name}, which is not among the model's own. Put a copy into {folders[0]}."
+        )
