@@ -15,7 +15,9 @@ def _release(text: str) -> tuple[int, ...]:
 def op_table(version: str) -> dict[str, list[str]]:
     """Op name to attribute names, from the newest table that is no newer than `version`."""
     tables = {_release(file.stem): file for file in (PACKAGE / "op_tables").glob("*.json")}
-    usable = [release for release in tables if re.fullmatch(r"\d+\.\d+(\.\d+)?", version) and release <= _release(version)]
+    usable = [
+        release for release in tables if re.fullmatch(r"\d+\.\d+(\.\d+)?", version) and release <= _release(version)
+    ]
     if not usable:
         oldest = tables[min(tables)].stem
         raise ValueError(f'expected a release from {oldest} on, such as "2.20" (in YAML, with the quotes)')

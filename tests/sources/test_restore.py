@@ -1,0 +1,213 @@
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from support import messages, random, rows, save_checkpoint, save_weights, served, tf1_graph, v1, variable
+from tfserve_export import CheckFailed, InputError
+
+X, KERNEL, BIAS, SHADOW = random(2, 3), random(3, 2, seed=1), random(2, seed=2), random(3, 2, seed=3)
+WEIGHTS = {"dense/kernel": KERNEL, "dense/bias": BIAS}
+EMA = WEIGHTS | {"dense/kernel/ExponentialMovingAverage": SHADOW}
+LINEAR = {"input": {"kind": "dense", "features": 3}, "model": [{"type": "dense", "units": 2}]}
+
+
+def diagnosis(export, *arguments, **recipe):
+    with pytest.raises(InputError) as failure:
+        export(*arguments, **recipe)
+    assert not list(Path().glob("exports/*/*"))
+    return str(failure.value)
+
+
+def answers(result):
+    return next(iter(served(result.path, x=X).values()))
+
+
+def test_auto_takes_each_shadow_that_exists(export):
+    result = export(source=save_weights(EMA), **LINEAR)
+    np.testing.assert_allclose(answers(result), X @ SHADOW + BIAS, atol=1e-6)
+    assert "2 variables restored, 1 from EMA shadows" in messages(result.checks, "ok")
+
+
+def test_never_warns_of_unused_shadows(export):
+    result = export("restore.ema=never", source=save_weights(EMA), **LINEAR)
+    np.testing.assert_allclose(answers(result), X @ KERNEL + BIAS, atol=1e-6)
+    assert "1 EMA shadow in the source went unused" in messages(result.checks, "warning")
+
+
+def test_require_names_the_variable_without_a_shadow(export):
+    text = diagnosis(export, "restore.ema=require", source=save_weights(EMA), **LINEAR)
+    assert "dense/bias has no EMA shadow" in text
+    assert "dense/kernel" not in text
+
+
+def test_shadows_under_another_suffix_are_pointed_out_and_usable(export):
+    source = save_weights(WEIGHTS | {"dense/kernel/EMA": SHADOW})
+    assert "restore.ema_suffix=/EMA" in messages(export(source=source, **LINEAR).checks, "warning")
+    np.testing.assert_allclose(
+        answers(export("restore.ema_suffix=/EMA", source=source, **LINEAR)), X @ SHADOW + BIAS, atol=1e-6
+    )
+
+
+def test_a_shadow_made_inside_a_scope_is_found(export):
+    source = save_weights(WEIGHTS | {"train/dense/kernel/ExponentialMovingAverage": SHADOW})
+    np.testing.assert_allclose(answers(export(source=source, **LINEAR)), X @ SHADOW + BIAS, atol=1e-6)
+
+
+def test_step_is_chosen_and_can_be_the_version(export):
+    save_weights(WEIGHTS, "run/model.ckpt-9")
+    source = save_weights(WEIGHTS | {"dense/kernel": SHADOW}, "run/model.ckpt-10")
+    assert export("version=step", source=source, **LINEAR).version == 10
+    earlier = export("version=step", "restore.step=9", source=source, **LINEAR)
+    assert earlier.version == 9
+    np.testing.assert_allclose(answers(earlier), X @ KERNEL + BIAS, atol=1e-6)
+    with pytest.raises(InputError, match="Its steps: 9, 10"):
+        export("restore.step=8", source=source, **LINEAR)
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("architecture", [LINEAR, {"model": {"outputs": {"y": "y"}}}])
+def test_sharded_and_partitioned_checkpoints(export, version, architecture):
+    with tf.Graph().as_default(), v1.Session(config=v1.ConfigProto(device_count={"CPU": 2})) as session:
+        with tf.device("/cpu:1"):
+            bias = variable("dense/bias", BIAS)
+        kernel = v1.get_variable("dense/kernel", shape=[3, 2], partitioner=v1.fixed_size_partitioner(2))
+        tf.add(rows() @ kernel, bias, "y")
+        source = save_checkpoint(session, sharded=True, write_version=version)
+        expected = X @ session.run(tf.convert_to_tensor(kernel)) + BIAS
+    assert list(source.glob("*-00001-of-00002"))
+    np.testing.assert_allclose(answers(export(source=source, **architecture)), expected, atol=1e-6)
+
+
+def test_image_size_diagnosis(export):
+    text = diagnosis(export, "+recipe=cifar10_jpeg", "input.image_size=32")
+    assert "local3/weights is [4096,384] in the model but [2304,384]" in text
+    assert "input.image_size=24 fits (so does any from 21 to 24" in text
+
+
+def test_every_mismatch_is_listed_with_its_cause(export):
+    text = diagnosis(export, "+recipe=dense_binary", "input.features=12", "model.layers.2.units=3")
+    assert "trained on 13 features, not 12: set input.features" in text
+    assert text.count("The checkpoint has 1 classes") == 2
+
+
+def test_scope_prefix_diagnosis_and_its_remedy(export):
+    source = save_weights({f"tower_0/{name}": value for name, value in WEIGHTS.items()})
+    assert "restore.prefix=tower_0/" in diagnosis(export, source=source, **LINEAR)
+    np.testing.assert_allclose(
+        answers(export("restore.prefix=tower_0/", source=source, **LINEAR)), X @ KERNEL + BIAS, atol=1e-6
+    )
+
+
+def test_rename_diagnosis_and_its_remedy(export):
+    source = save_weights({"fc/w": KERNEL, "dense/bias": BIAS})
+    assert 'restore.rename: {"dense/kernel": "fc/w"}' in diagnosis(export, source=source, **LINEAR)
+    result = export("restore.rename={dense/kernel:fc/w}", source=source, **LINEAR)
+    assert result.weights["dense/kernel"]["key"] == "fc/w"
+
+
+def test_initial_weights_are_never_exported(export):
+    with tf1_graph() as session:
+        saved = variable("saved", KERNEL)
+        tf.add(rows() @ saved, variable("forgotten", BIAS), "y")
+        source = save_checkpoint(session, var_list=[saved])
+    assert "forgotten [2] is not in the checkpoint" in diagnosis(export, source=source)
+
+
+def test_nan_weights_are_named(export):
+    with pytest.raises(CheckFailed, match="hold NaN: dense/bias"):
+        export(source=save_weights(WEIGHTS | {"dense/bias": np.float32([0, np.nan])}), **LINEAR)
+
+
+def test_batch_norm_statistics_that_never_moved_draw_a_warning(export):
+    values = {"gamma": 1, "beta": 0, "moving_mean": 0, "moving_variance": 1}
+    source = save_weights(
+        {f"batch_normalization/{role}": np.full(3, value, "float32") for role, value in values.items()}
+    )
+    result = export(source=source, input=LINEAR["input"], model=["batch_norm"])
+    assert "still hold their initial values" in messages(result.checks, "warning")
+
+
+USER_CODE = """
+import keras
+import tensorflow as tf
+
+def linear(x, units):
+    with tf.compat.v1.variable_scope("dense"):
+        return {"y": x @ tf.compat.v1.get_variable("kernel", [3, units]) + tf.compat.v1.get_variable("bias", [units])}
+
+def tutorial(images):
+    flat = tf.reshape(images, [128, -1])
+    return flat @ tf.compat.v1.get_variable("weights", [flat.shape[1], 2])
+
+class Net(tf.Module):
+    def __init__(self, units):
+        self.parts = [tf.Variable(tf.zeros([3, units])), tf.Variable(tf.zeros([units]))]
+
+    def __call__(self, x):
+        return x @ self.parts[0] + self.parts[1]
+
+def keras_net(units):
+    return keras.Sequential([keras.Input([3]), keras.layers.Dropout(0.5), keras.layers.Dense(units)])
+"""
+
+
+@pytest.fixture
+def user_code(monkeypatch):
+    Path("my_models.py").write_text(USER_CODE)
+    monkeypatch.syspath_prepend(Path.cwd())
+    yield __import__("my_models")
+    del sys.modules["my_models"]
+
+
+def test_a_python_callable_is_the_architecture(export, user_code):
+    result = export(source=save_weights(EMA), input=LINEAR["input"], model={"_target_": "my_models.linear", "units": 2})
+    np.testing.assert_allclose(served(result.path, x=X)["y"], X @ SHADOW + BIAS, atol=1e-6)
+
+
+def test_a_batch_size_baked_into_a_reshape_and_its_remedy(export, user_code):
+    kernel, images = random(2304, 2), random(3, 6, 6, 64, seed=1)
+    recipe = {
+        "source": save_weights({"weights": kernel}),
+        "input": {"shape": [6, 6, 64]},
+        "model": {"_target_": "my_models.tutorial"},
+    }
+    text = diagnosis(export, **recipe)
+    assert "18 against 2304 is a factor of 128" in text
+    assert "model.batch=128" in text
+    reply = served(export("model.batch=128", **recipe).path, x=images)
+    np.testing.assert_allclose(reply["output"], images.reshape(3, -1) @ kernel, atol=1e-3)
+
+
+@pytest.mark.parametrize("target", ["Net", "keras_net"])
+@pytest.mark.parametrize(
+    "wrap", [lambda model: tf.train.Checkpoint(model), lambda model: tf.train.Checkpoint(net=model)]
+)
+def test_an_object_checkpoint_restores_into_a_callable(export, user_code, target, wrap):
+    model = getattr(user_code, target)(2)
+    for each, value in zip(model.trainable_variables, (KERNEL, BIAS), strict=True):
+        each.assign(value)
+    wrap(model).save("run/ckpt")
+    result = export(source="run", input=LINEAR["input"], model={"_target_": f"my_models.{target}", "units": 2})
+    np.testing.assert_allclose(answers(result), X @ KERNEL + BIAS, atol=1e-6)
+
+
+@pytest.mark.parametrize("library", ["keras", "tf_keras"])
+def test_an_object_checkpoint_restores_into_a_layer_list(export, library):
+    keras = __import__(library)
+    model = keras.Sequential([keras.Input([3]), keras.layers.Dense(2, name="dense")])
+    optimizer = keras.optimizers.SGD(0.5, use_ema=True, ema_momentum=0.5)
+    for _ in range(2):
+        optimizer.apply_gradients([(tf.ones_like(each), each) for each in model.trainable_variables])
+    tf.train.Checkpoint(model=model, optimizer=optimizer).save("run/ckpt")
+    np.testing.assert_allclose(answers(export("restore.ema=never", source="run", **LINEAR)), model(X), atol=1e-6)
+    optimizer.finalize_variable_values(model.trainable_variables)
+    np.testing.assert_allclose(answers(export("restore.ema=require", source="run", **LINEAR)), model(X), atol=1e-6)
+
+
+def test_a_callable_that_cannot_be_imported_is_named(export):
+    assert "cannot import nowhere.net" in diagnosis(
+        export, source=save_weights(WEIGHTS), input=LINEAR["input"], model={"_target_": "nowhere.net"}
+    )

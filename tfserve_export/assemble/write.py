@@ -1,0 +1,152 @@
+"""Write a SavedModel with one flat graph, which loads on old servers and can carry any method name."""
+
+import json
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+from tensorflow.core.framework.graph_pb2 import GraphDef
+from tensorflow.core.framework.node_def_pb2 import NodeDef
+from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef, TensorInfo
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+
+from tfserve_export import layout
+from tfserve_export.assemble.wrapping import Servable
+from tfserve_export.graph.graph import Graph
+from tfserve_export.graph.inline import paste
+from tfserve_export.graph.network import SETUP_DONE, Network, resource_name
+from tfserve_export.graph.nodes import explicit_attrs, in_scope
+from tfserve_export.tensors import DEFAULT_SIGNATURE, Port
+
+v1 = tf.compat.v1
+
+# Constants are faster, as kernels can keep them in their own layout, but loading copies a graph several times over.
+MAX_CONSTANT_BYTES = 128_000_000
+_SETUP = "setup"
+
+
+def write_saved_model(servable: Servable, folder: Path, *, constants: bool, collections: bool) -> None:
+    """With `constants`, small models hold their weights in the graph. `collections` are those of Cloud ML."""
+    network = servable.network.copy()
+    setup = network.setup
+    paste(
+        network,
+        _SETUP,
+        {name: [in_scope(_SETUP, edge) for edge in node.input] for name, node in setup.nodes.items()},
+        setup.nodes,
+    )
+    network.functions |= setup.functions
+    frozen = _freeze(network) if constants and network.weight_bytes() <= MAX_CONSTANT_BYTES else {}
+
+    saved = SavedModel(saved_model_schema_version=1)
+    meta = saved.meta_graphs.add()
+    _write_variables(network, meta, folder)
+    _write_assets(network, meta, folder)
+    meta.meta_info_def.tags.append(tf.saved_model.SERVING)
+    meta.meta_info_def.tensorflow_version = tf.__version__
+    meta.meta_info_def.stripped_default_attrs = True
+    _add_graph(meta.graph_def, network, frozen)
+    if SETUP_DONE in setup:
+        meta.collection_def["saved_model_main_op"].node_list.value.append(f"{_SETUP}/{SETUP_DONE}")
+    for key, signature in servable.signatures.items():
+        definition = meta.signature_def[key]
+        definition.method_name = signature.method
+        for side, ports in (("inputs", signature.inputs), ("outputs", signature.outputs)):
+            for alias, port in ports.items():
+                getattr(definition, side)[alias].CopyFrom(_tensor_info(port))
+            if collections and key == DEFAULT_SIGNATURE:
+                meta.collection_def[side].bytes_list.value.append(
+                    json.dumps({alias: port.tensor for alias, port in ports.items()}).encode()
+                )
+    (folder / layout.GRAPH_FILES[0]).write_bytes(saved.SerializeToString())
+
+
+def _freeze(network: Network) -> dict[str, np.ndarray]:
+    """Turn into constants the weights that are only ever read whole. Their values, by node, are filled in last."""
+    consumers, frozen = network.consumers(), {}
+    handles = network.of_type("VarHandleOp")
+    names = [resource_name(node) for node in handles]
+    for handle, name in zip(handles, names, strict=True):
+        carriers = [handle]
+        for carrier in carriers:
+            carriers += [
+                node
+                for node in consumers[carrier.name]
+                if node.op in ("Identity", "Enter") and node.input[0] == f"{carrier.name}:0"
+            ]
+        users = [node for carrier in carriers for node in consumers[carrier.name] if node not in carriers]
+        if name not in network.weights or names.count(name) > 1 or any(node.op != "ReadVariableOp" for node in users):
+            continue
+        dtype = handle.attr["dtype"]
+        network.put(handle.name, "Const", dtype=dtype)
+        for node in carriers[1:]:
+            network.edit(node.name).attr["T"].CopyFrom(dtype)
+        for node in users:
+            network.put(node.name, "Identity", node.input[0], T=dtype)
+        frozen[handle.name] = network.weights.pop(name)
+    return frozen
+
+
+def _write_variables(network: Network, meta: MetaGraphDef, folder: Path) -> None:
+    """Save the weights, and point the network's handles at variables that the loader restores."""
+    (folder / layout.VARIABLES.parent).mkdir()
+    if not network.weights:
+        return
+    with tf.Graph().as_default():
+        variables = {
+            name: tf.Variable(lambda value=value: tf.zeros(value.shape, value.dtype), name=f"weights/{index}")
+            for index, (name, value) in enumerate(network.weights.items())
+        }
+        meta.CopyFrom(v1.train.Saver(variables, name="weights/saver").export_meta_graph(strip_default_attrs=True))
+    meta.meta_info_def.Clear()
+    handles = (node for node in network.of_type("VarHandleOp") if resource_name(node) in variables)
+    for node in handles:
+        network.put(node.name, "Identity", variables[resource_name(node)].handle.name, T=tf.resource)
+    with tf.device("CPU"):
+        names = list(network.weights)
+        tensors = [tf.constant(value) for value in network.weights.values()]
+        tf.raw_ops.SaveV2(
+            prefix=str(folder / layout.VARIABLES),
+            tensor_names=names,
+            shape_and_slices=[""] * len(names),
+            tensors=tensors,
+        )
+
+
+def _write_assets(network: Network, meta: MetaGraphDef, folder: Path) -> None:
+    names: dict[Path, str] = {}
+    for tensor, file in network.assets.items():
+        if file not in names:
+            names[file] = f"{len(names)}_{file.name}" if file.name in names.values() else file.name
+            (folder / layout.ASSETS).mkdir(exist_ok=True)
+            shutil.copyfile(file, folder / layout.ASSETS / names[file])
+        asset = meta.asset_file_def.add(filename=names[file], tensor_info={"name": f"{_SETUP}/{tensor}"})
+        meta.collection_def["saved_model_assets"].any_list.value.add().Pack(asset)  # where TensorFlow 1 looks
+
+
+def _add_graph(proto: GraphDef, graph: Graph, frozen: dict[str, np.ndarray]) -> None:
+    proto.versions.producer = graph.producer
+    proto.node.extend(graph.nodes.values())
+    proto.library.function.extend(graph.functions.values())
+    for node in proto.node:
+        if node.name in frozen:
+            node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(frozen[node.name]))
+    for nodes in (proto.node, *(function.node_def for function in proto.library.function)):
+        _strip_default_attrs(nodes)
+
+
+def _strip_default_attrs(nodes: Iterable[NodeDef]) -> None:
+    """An older server does not know the attributes that were added since."""
+    for node in nodes:
+        for name in set(node.attr) - set(explicit_attrs(node)):
+            del node.attr[name]
+
+
+def _tensor_info(port: Port) -> TensorInfo:
+    return TensorInfo(
+        name=port.tensor,
+        dtype=tf.as_dtype(port.dtype).as_datatype_enum,
+        tensor_shape=tf.TensorShape(port.shape).as_proto(),
+    )

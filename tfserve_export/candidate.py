@@ -1,0 +1,130 @@
+"""The stages before anything is written: they end in a graph to serve, and the replies that it must give."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tfserve_export.assemble.head import Head
+from tfserve_export.assemble.request import Request
+from tfserve_export.assemble.wrapping import Servable, Wrapping
+from tfserve_export.config.schema import Config
+from tfserve_export.data.labels import read_labels
+from tfserve_export.data.records import RecordReader
+from tfserve_export.errors import InputError
+from tfserve_export.findings import Finding, warning
+from tfserve_export.graph.examples import ROWS, made_up_jpeg
+from tfserve_export.graph.execute import Runner
+from tfserve_export.graph.network import Network
+from tfserve_export.optimize.quantize import quantize
+from tfserve_export.rewrite.decoders import guard_decoders
+from tfserve_export.rewrite.probe import Probe, declared_layout, probe
+from tfserve_export.rewrite.servable import servable
+from tfserve_export.runtime.api import to_examples
+from tfserve_export.sources.load import Provenance, load
+from tfserve_export.tensors import DEFAULT_SIGNATURE, Batch, Spec, cycled, row_count
+from tfserve_export.verify.accuracy import first_samples
+
+Progress = Callable[[str], None]
+_LOSSY_SAMPLES = 256
+_PHOTO = 1536, 2048  # large enough for every reduced decoding scale
+
+
+@dataclass(frozen=True)
+class Candidate:
+    servable: Servable
+    provenance: Provenance
+    findings: list[Finding]
+    request: Batch
+    expected: Batch  # the reply to `request`, from the source as it was before rewriting
+    answer: dict[str, Any] | None
+    # With lossy choices: requests, `request` first, and the replies that the graph gave without those choices.
+    exact_replies: list[tuple[Batch, Batch]]
+
+    @property
+    def features(self) -> Batch:
+        """What a tf.Example carries."""
+        keys = self.servable.signatures[DEFAULT_SIGNATURE].keys
+        return {alias: values for alias, values in self.request.items() if alias not in keys}
+
+    def requests(self) -> dict[str, Batch]:
+        """One for each signature."""
+        requests = {DEFAULT_SIGNATURE: self.request}
+        for key in self.servable.signatures.keys() - requests.keys():
+            requests[key] = {
+                "inputs": np.array([each.SerializeToString() for each in to_examples(self.features)], object)
+            }
+        return requests
+
+
+def make_candidate(config: Config, progress: Progress) -> Candidate:
+    labels = read_labels(config.labels)
+    progress("Reading the source")
+    network, provenance = load(config)
+
+    progress("Recording the source's answers")
+    layout = declared_layout(network, config.model.batch)
+    ports = layout.ports(network)
+    request = Request(config, ports)
+    samples = _samples(config, request.specs(ports), request.keys, ROWS)
+    given = cycled(samples[0], max(row_count(samples[0]), 2)) if samples else request.examples()
+    probed = probe(network, layout, request.reference(given))
+    examples, answers = request.completed(given, probed.trial.inputs), probed.trial.outputs
+    wrapping = Wrapping(config, request, Head(config, labels, network, answers))
+    expected = wrapping.expected(examples, answers)
+
+    progress("Rewriting the graph")
+    network = servable(network, probed, config)
+    result = wrapping.assemble(_guarded(network, config), examples, answers)
+    exact_replies = []
+    if config.optimize.is_lossy:
+        exact_replies = _exact_replies(wrapping, network, probed, examples)
+        if config.optimize.weights != "float32":
+            quantize(result.network, config.optimize.weights)
+    findings = provenance.findings + request.findings + _weak_evidence(probed)
+    return Candidate(result, provenance, findings, examples, expected, wrapping.answer(), exact_replies)
+
+
+def _samples(config: Config, specs: dict[str, Spec], keys: list[str], count: int) -> list[Batch]:
+    """The first of the user's samples."""
+    reader = RecordReader(specs, keys, config.verify.label_column)
+    return first_samples(reader, config.verify.samples, count) if config.verify.samples else []
+
+
+def _guarded(network: Network, config: Config) -> Network:
+    network = network.copy()
+    guard_decoders(network, config.input.max_pixels, fast=config.optimize.fast_decode)
+    return network
+
+
+def _exact_replies(wrapping: Wrapping, network: Network, probed: Probe, examples: Batch) -> list[tuple[Batch, Batch]]:
+    lossy = wrapping.config
+    config = lossy.model_copy(update={"optimize": lossy.optimize.model_copy(update={"fast_decode": False})})
+    request = Request(config, network.inputs)
+    exact = replace(wrapping, config=config, request=request).assemble(
+        _guarded(network, config), examples, probed.trial.outputs
+    )
+    signature = exact.signatures[DEFAULT_SIGNATURE]
+    requests = [examples, *_samples(config, dict(signature.inputs), request.keys, _LOSSY_SAMPLES)]
+    if lossy.optimize.fast_decode:
+        rng = np.random.default_rng(0)
+        images = [
+            alias
+            for alias, values in examples.items()
+            if values.dtype == object and values.flat[0].startswith(b"\xff\xd8")
+        ]
+        if not images and not config.verify.samples:
+            raise InputError("optimize.fast_decode needs a model that takes JPEGs. Set input=jpeg.")
+        photos = np.array([made_up_jpeg(rng, *_PHOTO) for _ in range(2)], object)
+        requests += [cycled(examples, len(photos)) | dict.fromkeys(images, photos)] * (not config.verify.samples)
+    outputs = {alias: port.tensor for alias, port in signature.outputs.items()}
+    with Runner(replace(exact.network, outputs=outputs)) as run:
+        return [(each, run(each)) for each in requests]
+
+
+def _weak_evidence(probed: Probe) -> list[Finding]:
+    if probed.trial.tells_rows_apart or not probed.trial.is_finite:
+        return []
+    message = "An output is nearly the same for every example, so the checks say little about it."
+    return [warning("parity", message, "Give varied, real examples in verify.samples.")]

@@ -1,0 +1,1 @@
+"""The files that people write: labels, samples and requests. Nothing here imports TensorFlow."""

@@ -1,0 +1,181 @@
+"""JSON to tensors and back, as TensorFlow Serving does it, with its quirks and its error texts."""
+
+import base64
+import binascii
+import json
+import math
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tfserve_export.tensors import Spec
+
+MAX_NESTING = 32
+_STRING = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?'
+_SHORT_CONSTANT = re.compile(_STRING + r"|(Inf\b|-NaN)", re.DOTALL)
+_BASE64 = re.compile(r"(?:[A-Za-z0-9+/]{4})*+(?:[A-Za-z0-9+/]{2}(?:==)?|[A-Za-z0-9+/]{3}=?)?")
+_TYPE_NAMES = {"float32": "float", "float64": "double", "float16": "half"}
+# The server checks the narrow integers against int32, and then wraps them.
+_CHECKED_AS = dict.fromkeys(("int8", "uint8", "int16", "int32"), "int32") | {
+    each: each for each in ("uint32", "int64", "uint64")
+}
+JSON_DTYPES = frozenset({"float32", "float64", "bool", "string", *_CHECKED_AS})
+
+
+class RequestError(Exception):
+    """A refusal, with the name of its gRPC status code."""
+
+    def __init__(self, message: str, code: str = "INVALID_ARGUMENT") -> None:
+        super().__init__(message)
+        self.code = code
+
+
+def parse(body: bytes, *, alone: bool = False) -> Any:
+    """The server ignores what follows the document; with `alone`, that is refused."""
+    text = body.decode(errors="surrogateescape").lstrip(" \t\r\n")
+    if not text:
+        raise RequestError("JSON Parse error: The document is empty")
+    brackets = np.frombuffer(re.sub(r"[^\[\]{}]+", "", re.sub(_STRING, "", text, flags=re.DOTALL)).encode(), np.uint8)
+    if (
+        np.where(np.isin(brackets, tuple(b"[{")), np.int8(1), np.int8(-1)).cumsum(dtype=np.int32).max(initial=0)
+        > MAX_NESTING
+    ):
+        raise RequestError(f"JSON Parse error: nested more than {MAX_NESTING} levels deep")
+    if "Inf" in text or "-NaN" in text:
+        text = _SHORT_CONSTANT.sub(lambda match: {"Inf": "Infinity", "-NaN": "NaN"}.get(match[1], match[0]), text)
+    decoder = json.JSONDecoder(object_pairs_hook=_first_wins, parse_float=_finite)
+    try:
+        return decoder.decode(text) if alone else decoder.raw_decode(text)[0]
+    except ValueError as cause:
+        raise RequestError(f"JSON Parse error: {cause}") from cause
+
+
+def parse_object(body: bytes) -> dict[str, Any]:
+    document = parse(body)
+    if not isinstance(document, dict):
+        raise RequestError(f"{shown(document)} Is not object")
+    return document
+
+
+def to_array(value: Any, spec: Spec) -> np.ndarray:
+    shape, inner = [], value
+    while isinstance(inner, list):
+        shape.append(len(inner))
+        inner = inner[0] if inner else None
+    leaves = list(_leaves(value, shape, 0))
+    if spec.dtype not in JSON_DTYPES and leaves:
+        raise RequestError(f"Conversion of {shown(leaves[0])} to type: {_type_name(spec)}", "UNIMPLEMENTED")
+    if spec.dtype == "string":
+        return spec.array([to_bytes(leaf, spec) for leaf in leaves]).reshape(shape)
+    wide = _CHECKED_AS.get(spec.dtype)
+    allowed = (int,) if wide else (bool,) if spec.dtype == "bool" else (int, float)
+    limits = np.iinfo(wide) if wide else None
+    for leaf in leaves:
+        if type(leaf) not in allowed or (limits and not limits.min <= leaf <= limits.max):
+            raise _wrong_type(leaf, spec)
+    try:
+        with np.errstate(over="ignore"):
+            return np.array(leaves, wide or spec.dtype).astype(spec.dtype).reshape(shape)
+    except OverflowError as cause:
+        raise RequestError("JSON Parse error: Number too big to be stored in double.") from cause
+
+
+def is_binary(value: Any) -> bool:
+    return isinstance(value, dict) and len(value) == 1 and isinstance(value.get("b64"), str)
+
+
+def is_text(values: np.ndarray) -> bool:
+    return values.dtype != object or all(each.decode(errors="ignore").encode() == each for each in values.flat)
+
+
+def to_bytes(value: Any, spec: Spec = Spec("string", ())) -> bytes:  # noqa: B008 - a frozen value
+    if isinstance(value, str):
+        try:
+            return value.encode(errors="surrogateescape")
+        except UnicodeEncodeError as cause:
+            raise RequestError("JSON Parse error: The surrogate pair in string is invalid.") from cause
+    if not isinstance(value, dict):
+        raise _wrong_type(value, spec)
+    if not is_binary(value):
+        raise RequestError(f"{shown(value)} not formatted correctly for base64 data")
+    text = "".join(value["b64"].split())
+    if not _BASE64.fullmatch(text):
+        raise RequestError("Unable to base64 decode")
+    return binascii.a2b_base64(text + "==")
+
+
+def shown(value: Any) -> str:
+    text = json.dumps(value)
+    return f"JSON Value: {text[:256]}{'...' * (len(text) > 256)}"
+
+
+def to_json(values: np.ndarray, *, binary: bool = False) -> Any:
+    if values.dtype == object:
+        return np.asarray(np.frompyfunc(_wrapped if binary else _text, 1, 1)(values), object).tolist()
+    if values.dtype.name not in JSON_DTYPES:
+        raise RequestError(
+            f"Conversion of tensor type: {_TYPE_NAMES.get(values.dtype.name, values.dtype.name)} to JSON",
+            "UNIMPLEMENTED",
+        )
+    if values.dtype != np.float32:
+        return values.tolist()
+    # Six digits where they read back as the same float32, else nine.
+    numbers = values.ravel().tolist()
+    short = np.array([float(f"{number:g}") for number in numbers])
+    for index in np.flatnonzero(short.astype(np.float32) != values.ravel()):
+        short[index] = float(f"{numbers[index]:.9g}")
+    return short.reshape(values.shape).tolist()
+
+
+def dumps(document: Any) -> bytes:
+    """As the server does, this writes NaN and Infinity bare, and text as the bytes that it was."""
+    return json.dumps(document, ensure_ascii=False).encode(errors="surrogateescape")
+
+
+def _first_wins(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    return dict(pairs) | dict(reversed(pairs))
+
+
+def _finite(text: str) -> float:
+    if math.isinf(number := float(text)):
+        raise ValueError("Number too big to be stored in double.")
+    return number
+
+
+def _leaves(value: Any, shape: list[int], level: int) -> Iterator[Any]:
+    if isinstance(value, list) == (level == len(shape)):
+        raise RequestError(
+            f"{shown(value)} found at incorrect level: {level + 1} in the JSON DOM. Expected at level: {len(shape)}"
+        )
+    if not isinstance(value, list):
+        yield value
+    elif len(value) != shape[level]:
+        raise RequestError(
+            f"Encountered list at unexpected size: {len(value)} at level: {level} expected size: {shape[level]}"
+        )
+    elif level + 1 == len(shape):
+        yield from value
+    else:
+        for each in value:
+            yield from _leaves(each, shape, level + 1)
+
+
+def _wrong_type(value: Any, spec: Spec) -> RequestError:
+    kinds = {str: "String", type(None): "Null", dict: "Object", list: "Array", bool: str(value)}
+    return RequestError(
+        f"{shown(value)} Type: {kinds.get(type(value), 'Number')} is not of expected type: {_type_name(spec)}"
+    )
+
+
+def _type_name(spec: Spec) -> str:
+    return _TYPE_NAMES.get(spec.dtype, spec.dtype)
+
+
+def _wrapped(data: bytes) -> dict[str, str]:
+    return {"b64": base64.b64encode(data).decode()}
+
+
+def _text(data: bytes) -> str:
+    return data.decode(errors="surrogateescape")

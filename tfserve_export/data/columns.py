@@ -1,0 +1,120 @@
+"""Match the columns of a CSV file to a model's inputs."""
+
+import math
+import re
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from tfserve_export.data.table import Row
+from tfserve_export.errors import InputError
+from tfserve_export.phrases import counted, listing
+from tfserve_export.tensors import Spec
+
+_FILE_HEADERS = ("path", "file", "filename", "image")
+_TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+
+
+class Columns:
+    """An input takes the column of its name. One input without such a column takes all that are left."""
+
+    def __init__(self, file: Path, first: Row, specs: Mapping[str, Spec], keys: Collection[str], label: str) -> None:
+        self._file, self._specs = file, specs
+        self._width = max(column for column, cell in enumerate(first.cells) if cell) + 1
+        self._header = first.cells[: self._width]
+        names = [_plain(cell) for cell in self._header]
+        self.has_header = self._is_header(first, names, label)
+        if not self.has_header:
+            names, self._header = [], [f"column {column + 1}" for column in range(self._width)]
+        for name in {*map(_plain, specs), _plain(label)}:
+            if names.count(name) > 1:
+                raise InputError(f"{file} has two columns named {name}. Remove one.")
+        self._of = {
+            alias: [names.index(_plain(alias))]
+            for alias, spec in specs.items()
+            if _plain(alias) in names and _size(spec) == 1
+        }
+        taken = {columns[0] for columns in self._of.values()}
+        self.label = next(
+            (column for column, name in enumerate(names) if name == _plain(label) and column not in taken), None
+        )
+        # A column without a header is the index that pandas writes.
+        left = [column for column in range(self._width) if column not in {*taken, self.label} and self._header[column]]
+        unnamed = [alias for alias in specs if alias not in self._of and alias not in keys]
+        if len(unnamed) > 1 or (unnamed and len(self._of.keys() - keys) > 0 and _size(specs[unnamed[0]]) == 1):
+            raise InputError(f"{file} has no column for {listing(unnamed)}. Its columns: {listing(self._header, 20)}.")
+        for alias in unnamed:
+            self._of[alias] = self._all_of(alias, left, label)
+
+    def values(self, row: Row) -> dict[str, np.ndarray]:
+        """Raises ValueError, which names the cell."""
+        if len(row.cells) < self._width or any(row.cells[self._width :]):
+            raise ValueError(f"has {counted(len(row.cells), 'cell')}, not {self._width}")
+        values = {}
+        for alias, columns in self._of.items():
+            spec = self._specs[alias]
+            shape = [-1 if size is None else size for size in (spec.shape or (None, None))[1:]]
+            values[alias] = spec.array([self._cell(row, column, alias) for column in columns]).reshape(shape)
+        return values
+
+    def _is_header(self, first: Row, names: list[str], label: str) -> bool:
+        if {*map(_plain, self._specs), _plain(label), *_FILE_HEADERS}.intersection(names):
+            return True
+        takes_text = any(spec.dtype == "string" for spec in self._specs.values())
+        is_count = [cell for cell in self._header if cell] == [
+            str(number) for number in range(sum(map(bool, self._header)))
+        ]
+        return (is_count and self._width > 3) or (
+            not takes_text and all(first.number(column) is None for column in range(self._width))
+        )
+
+    def _all_of(self, alias: str, left: list[int], label: str) -> list[int]:
+        size = _size(self._specs[alias])
+        if size == 1 and (files := [column for column in left if _plain(self._header[column]) in _FILE_HEADERS]):
+            return files[:1]
+        numbered = {column: re.fullmatch(r"(.*?)_?(\d+)", _plain(self._header[column])) for column in left}
+        stems = [match[1] for match in numbered.values() if match]
+        for stem in dict.fromkeys(stems):  # x0, x1, ... say both which columns and in which order
+            if stems.count(stem) == size:
+                places = {column: int(match[2]) for column, match in numbered.items() if match and match[1] == stem}
+                return sorted(places, key=places.__getitem__)
+        if size is not None and len(left) != size:
+            raise InputError(
+                f"{self._file} has {counted(len(left), 'column')} for the input {alias}, which takes {size}: "
+                f"{listing((self._header[column] for column in left), 20)}. Remove the others; labels go in a column headed {label}."
+            )
+        return left
+
+    def _cell(self, row: Row, column: int, alias: str) -> object:
+        dtype, text = self._specs[alias].dtype, row.cells[column]
+        if dtype == "string":
+            return (
+                (self._file.parent / text.replace("\\", "/")).read_bytes()
+                if alias.endswith("_bytes")
+                else text.encode()
+            )
+        if dtype == "bool" and text.lower() in _TRUTH:
+            return _TRUTH[text.lower()]
+        number = row.number(column)
+        if number is not None and np.dtype(dtype).kind == "f" and abs(float(number)) <= float(np.finfo(dtype).max):
+            return float(number)
+        # 9.0072E+15 is what a spreadsheet makes of a long key, and its last digits are lost.
+        is_whole = number is not None and number == number.to_integral() and "e" not in text.lower()
+        if (
+            number is not None
+            and is_whole
+            and np.dtype(dtype).kind in "iu"
+            and np.iinfo(dtype).min <= number <= np.iinfo(dtype).max
+        ):
+            return int(number)
+        raise ValueError(f"{self._header[column]} is {text!r}, which is not a plain {dtype}")
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
+
+
+def _size(spec: Spec) -> int | None:
+    sizes = (spec.shape or (None, None))[1:]
+    return None if None in sizes else math.prod(size or 1 for size in sizes)

@@ -1,0 +1,115 @@
+"""Class names, from the recipe or from a text, CSV or JSON file."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from tfserve_export.config.schema import Labels
+from tfserve_export.data.table import read_rows
+from tfserve_export.errors import InputError
+from tfserve_export.paths import not_utf8, read_text
+from tfserve_export.phrases import listing
+
+MAX_BYTES = 100_000_000
+BACKGROUND = "background"
+_NAME_HEADER = re.compile(r"(?i)(display[ _]?|class[ _]?|label[ _]?)?names?|labels?|class(es)?|category")
+_NUMBERED_LINE = re.compile(r"(\d+)(?:\s*[:,;\t]\s*|\s+)(\S.*)")
+
+
+def read_labels(labels: Labels) -> tuple[str, ...]:
+    """One name for each output of the model, once the offset is applied."""
+    names = _read_file(labels.file, labels.column) if labels.file else list(labels.names)
+    if not names:
+        return ()
+    return tuple([BACKGROUND] * labels.offset + names[max(-labels.offset, 0) :])
+
+
+def _read_file(file: Path, column: str | None) -> list[str]:
+    if not file.is_file():
+        raise InputError(f"labels.file: {file} is not a file.")
+    if file.stat().st_size > MAX_BYTES:
+        raise InputError(f"labels.file: {file} is above the limit of {MAX_BYTES:,} bytes. Is it the right file?")
+    match file.suffix.lower():
+        case ".json":
+            names = _from_json(file)
+        case ".csv" | ".tsv":
+            names = _from_table(file, column)
+        case _:
+            names = _from_lines(file)
+    if not names:
+        raise InputError(f"labels.file: {file} holds no labels. Write one name on each line.")
+    return names
+
+
+def _from_lines(file: Path) -> list[str]:
+    text = read_text(file)
+    if "\0" in text:
+        raise not_utf8(file)
+    lines = [line.strip() for line in text.split("\n") if line.strip()]
+    numbered = [(int(match[1]), match[2]) for line in lines if (match := _NUMBERED_LINE.fullmatch(line))]
+    # Names may start with a number ("30 km/h"), so only a full count from 0 is taken for indices.
+    if len(numbered) == len(lines) and sorted(index for index, _ in numbered) == list(range(len(lines))):
+        return _by_index(file, numbered)
+    return lines
+
+
+def _from_table(file: Path, wanted: str | None) -> list[str]:
+    rows = [row.cells for row in read_rows(file)]
+    if not rows:
+        return []
+    width = max(map(len, rows))
+    columns = [[cells[index] if index < len(cells) else "" for cells in rows] for index in range(width)]
+    columns = [column for column in columns if any(column)]
+    if len(rows) == 1:
+        return [column[0] for column in columns]
+    indices = next((column for column in columns if len(columns) > 1 and all(map(str.isdecimal, column[1:]))), None)
+    texts = [column for column in columns if column is not indices]
+    named = [
+        each
+        for each in texts
+        if (each[0].casefold() == wanted.casefold() if wanted else _NAME_HEADER.fullmatch(each[0]))
+    ]
+    if len(named) != 1 and (wanted or len(texts) > 1):
+        headers = listing(column[0] for column in columns)
+        raise InputError(
+            f"labels.file: cannot tell which column of {file} has the names ({headers}). Set labels.column to its header."
+        )
+    start = int(not indices[0].isdecimal() if indices else bool(named))
+    names = (named or texts)[0][start:]
+    if "" in names:
+        raise InputError(f"labels.file: entry {names.index('') + 1} of {file} has no name.")
+    return _by_index(file, list(zip(map(int, indices[start:]), names, strict=True))) if indices else names
+
+
+def _from_json(file: Path) -> list[str]:
+    try:
+        data = json.loads(read_text(file))
+    except (ValueError, RecursionError) as cause:
+        raise InputError(f"labels.file: {file} is not valid JSON: {cause}.") from cause
+    if isinstance(data, list):
+        return [_name(file, entry) for entry in data]
+    if isinstance(data, dict) and all(type(index) is int for index in data.values()):  # Keras's class_indices
+        return _by_index(file, [(index, name) for name, index in data.items()])
+    if isinstance(data, dict) and all(key.strip().isdecimal() for key in data):
+        return _by_index(file, [(int(index), _name(file, entry)) for index, entry in data.items()])
+    raise InputError(f'labels.file: {file} must hold a list of names, or a map such as {{"0": "cat", "1": "dog"}}.')
+
+
+def _name(file: Path, entry: Any) -> str:
+    name = entry[-1] if isinstance(entry, list) and entry else entry  # ImageNet's index holds [id, name]
+    if type(name) not in (str, int):
+        raise InputError(f"labels.file: {file} has {json.dumps(entry)} where a name should be.")
+    return str(name).strip()
+
+
+def _by_index(file: Path, entries: list[tuple[int, str]]) -> list[str]:
+    """In order. Counting may start at 1, in which case the model's width shows whether 0 is a background class."""
+    entries = sorted(entries)
+    first = min(entries[0][0], 1) if entries else 0
+    for expected, (index, _) in enumerate(entries, first):
+        if index != expected:
+            raise InputError(
+                f"labels.file: the indices in {file} must count up without gaps, but {index} stands where {expected} should."
+            )
+    return [name for _, name in entries]

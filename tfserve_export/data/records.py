@@ -1,0 +1,201 @@
+"""Stream examples from image files, folders, CSV, JSON Lines and request bodies."""
+
+import codecs
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfserve_export.data import codec
+from tfserve_export.data.columns import Columns
+from tfserve_export.data.predict_json import read_predict
+from tfserve_export.data.table import read_rows
+from tfserve_export.errors import InputError
+from tfserve_export.paths import not_utf8
+from tfserve_export.phrases import listing, shape_text
+from tfserve_export.tensors import Batch, Spec, row_count
+
+MAX_FILE_BYTES = 256_000_000  # for one image or request body, which is read whole
+_TABLES = (".csv", ".tsv", ".txt")
+_JSON = (".json", ".jsonl", ".ndjson")
+_NOT_EXAMPLES = (*_TABLES, *_JSON, ".md", ".db", ".ini", ".xml", ".yaml", "")
+
+
+@dataclass(frozen=True)
+class Record:
+    where: str
+    values: Batch = field(default_factory=dict)  # one example, without a batch axis
+    label: str | None = None
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
+class RecordReader:
+    specs: Mapping[str, Spec]
+    keys: Collection[str] = ()  # the inputs that get the row's number where a file has no value for them
+    label_column: str = "label"
+
+    def read(self, paths: Iterable[Path]) -> Iterator[Record]:
+        records = chain.from_iterable(map(self._read, paths))
+        return (record if record.problem else self._completed(record, number) for number, record in enumerate(records))
+
+    def _read(self, path: Path) -> Iterator[Record]:
+        if path.is_dir():
+            return self._folder(path)
+        if not path.is_file():
+            raise InputError(f"{path} does not exist.")
+        suffix = path.suffix.lower()
+        return (
+            self._table(path)
+            if suffix in _TABLES
+            else self._json(path)
+            if suffix in _JSON
+            else iter([self._file(path)])
+        )
+
+    def _completed(self, record: Record, number: int) -> Record:
+        numbered = {
+            alias: str(number).encode() if self.specs[alias].dtype == "string" else number for alias in self.keys
+        }
+        values = {alias: self.specs[alias].array(key) for alias, key in numbered.items()} | record.values
+        for alias, spec in self.specs.items():
+            if alias not in values:
+                return replace(record, problem=f"has no {alias}")
+            found, wanted = values[alias].shape, spec.shape and spec.shape[1:]
+            if wanted is not None and (
+                len(found) != len(wanted) or any(b not in (a, None) for a, b in zip(found, wanted, strict=True))
+            ):
+                return replace(
+                    record, problem=f"{alias} has shape {shape_text(found)}, but the model takes {shape_text(wanted)}"
+                )
+        return replace(record, values=values)
+
+    def _folder(self, folder: Path, label: str | None = None) -> Iterator[Record]:
+        """A subfolder's name is the label of everything below it."""
+        for child in sorted(folder.iterdir()):
+            if child.name.startswith((".", "__MACOSX")):
+                continue
+            if child.is_dir():
+                yield from self._folder(child, label or child.name)
+            elif child.suffix.lower() not in _NOT_EXAMPLES:
+                yield replace(self._file(child), label=label)
+
+    def _file(self, file: Path) -> Record:
+        aliases = [alias for alias in self.specs if alias not in self.keys]
+        if [self.specs[alias].dtype for alias in aliases] != ["string"]:
+            takes = listing(f"{alias} {self.specs[alias]}" for alias in aliases)
+            raise InputError(
+                f"{file}: the model takes {takes}, not a file's bytes. Give CSV or JSON Lines, or export with input=jpeg."
+            )
+        try:
+            return Record(str(file), {aliases[0]: np.array(_whole(file), object)})
+        except (OSError, InputError) as cause:
+            return Record(str(file), problem=str(cause))
+
+    def _table(self, file: Path) -> Iterator[Record]:
+        rows = read_rows(file)
+        if (first := next(rows, None)) is None:
+            return
+        columns = Columns(file, first, self.specs, self.keys, self.label_column)
+        for row in rows if columns.has_header else chain([first], rows):
+            where = f"{file}:{row.line}"
+            try:
+                values = columns.values(row)
+            except (ValueError, OSError) as cause:
+                yield Record(where, problem=str(cause))
+                continue
+            label = None if columns.label is None else row.cells[columns.label]
+            number = None if columns.label is None or "," not in (label or "") else row.number(columns.label)
+            yield Record(where, values, (label or None) if number is None else str(number))
+
+    def _json(self, file: Path) -> Iterator[Record]:
+        with file.open("rb") as stream:
+            start = stream.read(len(codecs.BOM_UTF8))
+            if b"\0" in start or start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                raise not_utf8(file)
+            stream.seek(len(start) if start == codecs.BOM_UTF8 else 0)
+            lines = ((number, line) for number, line in enumerate(stream, 1) if line.strip())
+            number, first = next(lines, (0, b""))
+            # A .json file is one document, unless its first line is a whole one already.
+            if first and file.suffix.lower() == ".json" and not _is_json(first):
+                yield from self._document(str(file), _whole(file).removeprefix(codecs.BOM_UTF8))
+            elif first:
+                for at, line in chain([(number, first)], lines):
+                    yield from self._document(f"{file}:{at}", line)
+
+    def _document(self, where: str, text: bytes) -> Iterator[Record]:
+        try:
+            document = codec.parse(text, alone=True)
+            is_body = isinstance(document, dict) and not self.specs.keys() & document.keys()
+            if is_body and isinstance(document.get("instances"), list):
+                yield from (
+                    self._instance(f"{where}[{index}]", each) for index, each in enumerate(document["instances"])
+                )
+            elif is_body and "inputs" in document:
+                batch = read_predict(document, self.specs).feeds
+                if len({values.shape[:1] for values in batch.values()} - {()}) != 1 or not all(
+                    each.ndim for each in batch.values()
+                ):
+                    raise codec.RequestError("its inputs do not have the same number of rows")
+                for index in range(row_count(batch)):
+                    yield Record(f"{where}[{index}]", {alias: values[index, ...] for alias, values in batch.items()})
+            else:
+                yield self._instance(where, document)
+        except codec.RequestError as cause:
+            yield Record(where, problem=str(cause))
+
+    def _instance(self, where: str, instance: Any) -> Record:
+        if not isinstance(instance, dict) or codec.is_binary(instance):
+            instance = {next(alias for alias in self.specs if alias not in self.keys): instance}
+        try:
+            values = {
+                alias: codec.to_array(instance[alias], spec) for alias, spec in self.specs.items() if alias in instance
+            }
+        except codec.RequestError as cause:
+            return Record(where, problem=str(cause))
+        label = instance.get(self.label_column)
+        label = label[0] if isinstance(label, list) and len(label) == 1 else label
+        return Record(where, values, None if label is None else str(label))
+
+
+def in_batches(records: Iterable[Record], size: int, max_bytes: int = 32_000_000) -> Iterator[list[Record]]:
+    """Runs of records that can be stacked, in order. A record with a problem comes alone."""
+    run: list[Record] = []
+    held = 0
+    for record in records:
+        weight = sum(
+            sum(map(len, each.flat)) if each.dtype == object else each.nbytes for each in record.values.values()
+        )
+        fits = run and not record.problem and not run[0].problem and _shapes(record) == _shapes(run[0])
+        if run and not (fits and len(run) < size and held + weight <= max_bytes):
+            yield run
+            run, held = [], 0
+        run.append(record)
+        held += weight
+    if run:
+        yield run
+
+
+def stacked(records: list[Record]) -> Batch:
+    return {alias: np.stack([record.values[alias] for record in records]) for alias in records[0].values}
+
+
+def _shapes(record: Record) -> dict[str, tuple[int, ...]]:
+    return {alias: values.shape for alias, values in record.values.items()}
+
+
+def _whole(file: Path) -> bytes:
+    if file.stat().st_size > MAX_FILE_BYTES:
+        raise InputError(f"{file} is above the limit of {MAX_FILE_BYTES:,} bytes for a file that is read whole.")
+    return file.read_bytes()
+
+
+def _is_json(line: bytes) -> bool:
+    try:
+        codec.parse(line)
+    except codec.RequestError:
+        return False
+    return True

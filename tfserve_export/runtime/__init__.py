@@ -1,0 +1,1 @@
+"""A SavedModel on disk, loaded and called as TensorFlow Serving does it."""

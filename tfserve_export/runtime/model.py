@@ -1,0 +1,82 @@
+"""A loaded model. Verification, `predict`, `serve` and `bench` all answer through this class."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import tensorflow as tf
+
+from tfserve_export import layout
+from tfserve_export.data.codec import RequestError
+from tfserve_export.errors import CheckFailed
+from tfserve_export.findings import error
+from tfserve_export.graph.execute import RUN_ERRORS, new_session, reason
+from tfserve_export.graph.files import declared_assets, init_ops
+from tfserve_export.paths import literal_prefix
+from tfserve_export.runtime.saved_model import REEXPORT, SavedModel, read_saved_model, require_safe
+from tfserve_export.tensors import DEFAULT_SIGNATURE, Batch, as_array
+
+_STATUS_NAMES = {code: name for name, code in vars(tf.errors).items() if name.isupper()}
+
+
+class Model:
+    """Loads in graph mode, step for step as the server's C++ loader does: import, restore, init op.
+
+    `tf.saved_model.load` would hide faults that fail on a server, and `tf.compat.v1.saved_model.load` adds some of
+    its own: it parses version strings and collections that the server never looks at.
+    """
+
+    def __init__(self, saved: SavedModel) -> None:
+        require_safe(saved)
+        self.folder, self.signatures = saved.folder, saved.signatures
+        self.signature_defs = {key: each.SerializeToString() for key, each in saved.meta.signature_def.items()}
+        try:
+            self._session = new_session(_imported(saved))
+            assets = {
+                tensor: str(saved.folder / layout.ASSETS / name) for tensor, name in declared_assets(saved.meta).items()
+            }
+            saver = saved.meta.saver_def
+            if saved.has_variables and saver.restore_op_name:
+                with literal_prefix(saved.folder / layout.VARIABLES) as prefix:
+                    self._session.run(saver.restore_op_name, assets | {saver.filename_tensor_name: prefix})
+            if ops := init_ops(saved.meta):
+                self._session.run(ops, assets)
+        except (*RUN_ERRORS, TypeError) as cause:
+            raise CheckFailed([error("load", f"The model does not load: {reason(cause)}.", REEXPORT)]) from cause
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        """From a version's folder, or from the highest version in a folder of them."""
+        return cls(read_saved_model(layout.version_folder(path)))
+
+    def run(self, feeds: Mapping[str, np.ndarray], key: str = DEFAULT_SIGNATURE, only: Sequence[str] = ()) -> Batch:
+        signature = self.signatures[key]
+        fetches = {alias: signature.outputs[alias].tensor for alias in only or signature.outputs}
+        try:
+            results = self._session.run(
+                fetches, {signature.inputs[alias].tensor: each for alias, each in feeds.items()}
+            )
+        except tf.errors.OpError as cause:
+            raise RequestError(reason(cause), _STATUS_NAMES.get(cause.error_code, "INTERNAL")) from cause
+        except (ValueError, TypeError) as cause:
+            raise RequestError(reason(cause)) from cause
+        return {alias: as_array(value) for alias, value in results.items()}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._session.close()
+
+
+def _imported(saved: SavedModel) -> tf.Graph:
+    with tf.Graph().as_default() as graph:
+        # The server never compares a request with a placeholder's shape, but Python's sessions do.
+        fed = {port.tensor for signature in saved.signatures.values() for port in signature.inputs.values()}
+        for node in saved.meta.graph_def.node:
+            if node.op == "Placeholder" and f"{node.name}:0" in fed:
+                node.attr["shape"].shape.CopyFrom(tf.TensorShape(None).as_proto())
+                node.attr.pop("_output_shapes", None)
+        tf.graph_util.import_graph_def(saved.meta.graph_def, name="")
+    return graph

@@ -1,0 +1,118 @@
+"""What only shows when a model runs."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from tfserve_export.compare import Tolerance
+from tfserve_export.data.codec import RequestError, is_text
+from tfserve_export.findings import Finding, error, ok, warning
+from tfserve_export.graph.examples import NothingRuns, Trial, find_examples
+from tfserve_export.graph.graph import Graph
+from tfserve_export.phrases import counted, listing, shape_text
+from tfserve_export.runtime.model import Model
+from tfserve_export.runtime.saved_model import REEXPORT
+from tfserve_export.runtime.warmup import replay_warmup
+from tfserve_export.tensors import Batch, joined, row_count, take
+
+
+def behaviour(model: Model, graph: Graph, tolerance: Tolerance, requests: dict[str, Batch]) -> list[Finding]:
+    faults, tried, batched = [], [], []
+    for key, signature in model.signatures.items():
+        if not all(port.tensor in graph for port in (*signature.inputs.values(), *signature.outputs.values())):
+            continue
+        given = requests[key] if requests.get(key, {}).keys() == signature.inputs.keys() else {}
+        try:
+            trial = find_examples(graph, signature.inputs, partial(_run, model, key), given)
+        except NothingRuns as cause:
+            faults.append(_failed_request(model, graph, key, str(cause), is_made_up=not given))
+            continue
+        tried.append(key)
+        faults += _answers(model, key, trial, tolerance)
+        if (
+            signature.inputs
+            and all(port.shape is None or port.has_free_batch for port in signature.inputs.values())
+            and all(each.ndim for each in trial.inputs.values())
+        ):
+            batched.append(key)
+            faults += _rows(model, key, trial, tolerance)
+    passed = [
+        *[ok("request", f"{listing(tried)} answered, with finite values")] * bool(tried),
+        *[ok("rows", "each row of a batch equals that row alone")] * bool(batched),
+        *[ok("repeat", "the same answer twice")] * bool(tried),
+    ]
+    failed = {finding.check for finding in faults if finding.level == "error"}
+    return [finding for finding in passed if finding.check not in failed] + faults + _warmup(model)
+
+
+def _run(model: Model, key: str, batch: Batch) -> Batch:
+    try:
+        return model.run(batch, key)
+    except RequestError as cause:
+        if cause.code == "DEADLINE_EXCEEDED":
+            raise NothingRuns("it did not finish in time") from cause
+        raise ValueError(str(cause)) from cause
+
+
+def _failed_request(model: Model, graph: Graph, key: str, cause: str, *, is_made_up: bool) -> Finding:
+    if is_made_up:
+        try:
+            find_examples(graph, model.signatures[key].inputs, partial(_run, model, key), rows=1)
+        except NothingRuns:
+            return error(
+                "request",
+                f"{key} fails on made-up inputs: {cause}.",
+                f"If it needs real ones, pass --samples. Else: {REEXPORT}",
+            )
+        return error("rows", f"{key} answers one row, but not several: {cause}.", REEXPORT)
+    return error("request", f"{key} fails: {cause}.", "Check the samples against its signature.")
+
+
+def _answers(model: Model, key: str, trial: Trial, tolerance: Tolerance) -> Iterator[Finding]:
+    if not trial.is_finite:
+        yield error(
+            "request",
+            f"{key} answers with NaN or infinity.",
+            "Check the weights and the preprocessing, or give real samples.",
+        )
+    binary = [
+        alias
+        for alias, values in trial.outputs.items()
+        if values.dtype == object and not alias.endswith("_bytes") and not is_text(values)
+    ]
+    if binary := [alias for alias in binary if alias not in trial.inputs]:
+        yield warning(
+            "request",
+            f"{key}: {listing(binary)} is binary, so REST replies are not valid JSON.",
+            "End its alias in _bytes.",
+        )
+    if faults := tolerance.compare(actual=model.run(trial.inputs, key), expected=trial.outputs).faults:
+        yield error(
+            "repeat", f"{key} answers the same request differently: {'; '.join(faults)}.", f"Is dropout on? {REEXPORT}"
+        )
+
+
+def _rows(model: Model, key: str, trial: Trial, tolerance: Tolerance) -> Iterator[Finding]:
+    count = row_count(trial.inputs)
+    if odd := [
+        f"{alias} {shape_text(values.shape)}" for alias, values in trial.outputs.items() if values.shape[:1] != (count,)
+    ]:
+        yield error("rows", f"{key} answers {counted(count, 'row')} with {listing(odd)}.", REEXPORT)
+        return
+    try:
+        alone = joined([model.run(take(trial.inputs, slice(row, row + 1)), key) for row in range(count)])
+    except (RequestError, ValueError) as cause:
+        yield error("rows", f"{key} answers {count} rows, but not one at a time: {cause}.", REEXPORT)
+        return
+    if faults := tolerance.compare(actual=trial.outputs, expected=alone).faults:
+        message = f"{key}: a row's answer depends on the other rows of its batch: {'; '.join(faults)}."
+        yield error("rows", message, f"Is batch norm in training mode? {REEXPORT}")
+
+
+def _warmup(model: Model) -> list[Finding]:
+    try:
+        count = replay_warmup(model)
+    except RequestError as cause:
+        return [
+            error("warm-up", f"The warm-up file would fail the server's load: {cause}.", f"Delete it, or: {REEXPORT}")
+        ]
+    return [ok("warm-up", f"{counted(count, 'record')} replayed")] if count else []
