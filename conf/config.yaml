@@ -14,6 +14,13 @@ hydra:
   output_subdir: null
   run:
     dir: .
+  sweep:
+    # No server is pointed at this folder, and no name on the way to it reads as a version.
+    dir: ${local_path:${export_dir}}/_sweeps/${now:%Y-%m-%d_%H-%M-%S_%f}
+    subdir: job_${hydra.job.num}
+  callbacks:
+    ranking:
+      _target_: tfserve_export.cli.sweep.ShowRanking
   job:
     name: tfserve_export
     chdir: false

@@ -11,7 +11,7 @@ from tfserve_export.assemble.request import Request
 from tfserve_export.assemble.wrapping import Servable, Wrapping
 from tfserve_export.config.schema import Config
 from tfserve_export.data.labels import read_labels
-from tfserve_export.data.records import RecordReader
+from tfserve_export.data.records import RecordReader, first_samples
 from tfserve_export.errors import InputError
 from tfserve_export.findings import Finding, warning
 from tfserve_export.graph.examples import ROWS, made_up_jpeg
@@ -24,7 +24,6 @@ from tfserve_export.rewrite.servable import servable
 from tfserve_export.runtime.api import to_examples
 from tfserve_export.sources.load import Provenance, load
 from tfserve_export.tensors import DEFAULT_SIGNATURE, Batch, Spec, cycled, row_count
-from tfserve_export.verify.accuracy import first_samples
 
 Progress = Callable[[str], None]
 _LOSSY_SAMPLES = 256

@@ -20,7 +20,7 @@ from tfserve_export.findings import Finding, has_errors
 from tfserve_export.graph.execute import reason
 from tfserve_export.publish import publish, refuse_taken, staging
 from tfserve_export.report import Export, write_manifest
-from tfserve_export.runtime.timing import measure
+from tfserve_export.runtime.bench import measure
 from tfserve_export.runtime.warmup import write_warmup
 from tfserve_export.server_files import write_server_files
 from tfserve_export.tensors import take

@@ -2,22 +2,25 @@
 
 import os
 import sys
+from pathlib import Path
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from tfserve_export.cli import terminal
-from tfserve_export.cli.summary import show_export
 from tfserve_export.config.arguments import for_hydra
 from tfserve_export.config.compose import hydra_ready, to_config
 from tfserve_export.paths import CONF
+from tfserve_export.report import Export
+from tfserve_export.sweep.outcome import record
 
 
 def main(arguments: list[str]) -> int:
-    # Hydra reads sys.argv, and would otherwise print a traceback and exit with 1 whatever went wrong.
+    os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra would print a traceback, and exit with 1 whatever went wrong
+    os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     own_arguments, sys.argv[1:] = sys.argv[1:], for_hydra(arguments)
-    os.environ["HYDRA_FULL_ERROR"] = "1"
     try:
         with hydra_ready():
             hydra.main(config_path=str(CONF), config_name="config", version_base="1.3")(job)()
@@ -29,9 +32,30 @@ def main(arguments: list[str]) -> int:
 
 
 def job(composed: DictConfig) -> None:
+    context = HydraConfig.get()
+    if context.mode != RunMode.MULTIRUN:
+        export = _single(composed)
+        from tfserve_export.cli.summary import show_export
+
+        show_export(export)
+        return
+    overrides = list(context.overrides.task)
+    terminal.say(f"Job {context.job.num}: {' '.join(each.removeprefix('++') for each in overrides)}", stderr=True)
+    folder = Path(context.runtime.output_dir)
+    record(folder, context.job.num, overrides, lambda: _trial(composed, folder))
+
+
+def _single(composed: DictConfig) -> Export:
     config = to_config(composed, HydraConfig.get().runtime.choices.get("recipe"))
     with terminal.progress() as show_stage:
         from tfserve_export import engine
 
-        export = engine.run(config, show_stage)
-    show_export(export)
+        return engine.run(config, show_stage)
+
+
+def _trial(composed: DictConfig, folder: Path) -> Export:
+    config = to_config(composed, HydraConfig.get().runtime.choices.get("recipe"))
+    terminal.load_tensorflow()
+    from tfserve_export import engine
+
+    return engine.run(config, trial_dir=folder)

@@ -8,6 +8,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -84,7 +85,7 @@ def progress() -> Iterator[Callable[[str], None]]:
         lambda: output.print("Loading TensorFlow ...", style="dim", end="\r" if output.is_terminal else "\n")
     )
     if not output.is_terminal:
-        yield lambda stage: output.print(f"{printable(stage)} ...")
+        yield cache(lambda stage: output.print(f"{printable(stage)} ..."))  # each line once
         return
     with output.status("") as status:
         yield lambda stage: status.update(Text(printable(stage)))

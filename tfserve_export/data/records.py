@@ -3,7 +3,7 @@
 import codecs
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -181,6 +181,21 @@ def in_batches(records: Iterable[Record], size: int, max_bytes: int = 32_000_000
 
 def stacked(records: list[Record]) -> Batch:
     return {alias: np.stack([record.values[alias] for record in records]) for alias in records[0].values}
+
+
+def sound_records(reader: RecordReader, path: Path) -> Iterator[Record]:
+    """A bad sample stops everything, since skipping it would change the score."""
+    record = None
+    for record in reader.read([path]):
+        if record.problem:
+            raise InputError(f"The sample {record.where} cannot be used: {record.problem}.")
+        yield record
+    if record is None:
+        raise InputError(f"{path} holds no examples. Give a folder of images, a CSV file or JSON Lines.")
+
+
+def first_samples(reader: RecordReader, path: Path, count: int, size: int = 32) -> list[Batch]:
+    return [stacked(run) for run in in_batches(islice(sound_records(reader, path), count), size)]
 
 
 def _shapes(record: Record) -> dict[str, tuple[int, ...]]:

@@ -1,5 +1,6 @@
 """A loaded model. Verification, `predict`, `serve` and `bench` all answer through this class."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self
@@ -11,8 +12,10 @@ from tfserve_export import layout
 from tfserve_export.data.codec import RequestError
 from tfserve_export.errors import CheckFailed
 from tfserve_export.findings import error
+from tfserve_export.graph.examples import ROWS, Trial, find_examples
 from tfserve_export.graph.execute import RUN_ERRORS, new_session, reason
 from tfserve_export.graph.files import declared_assets, init_ops
+from tfserve_export.graph.graph import Graph
 from tfserve_export.paths import literal_prefix
 from tfserve_export.runtime.saved_model import REEXPORT, SavedModel, read_saved_model, require_safe
 from tfserve_export.tensors import DEFAULT_SIGNATURE, Batch, as_array
@@ -30,7 +33,7 @@ class Model:
     def __init__(self, saved: SavedModel) -> None:
         require_safe(saved)
         self.folder, self.signatures = saved.folder, saved.signatures
-        self.signature_defs = {key: each.SerializeToString() for key, each in saved.meta.signature_def.items()}
+        self.signature_defs = {key: copy.deepcopy(each) for key, each in saved.meta.signature_def.items()}
         try:
             self._session = new_session(_imported(saved))
             assets = {
@@ -60,8 +63,19 @@ class Model:
         except tf.errors.OpError as cause:
             raise RequestError(reason(cause), _STATUS_NAMES.get(cause.error_code, "INTERNAL")) from cause
         except (ValueError, TypeError) as cause:
-            raise RequestError(reason(cause)) from cause
+            raise RequestError(reason(cause)) from ValueError(cause)
         return {alias: as_array(value) for alias, value in results.items()}
+
+    def try_out(self, key: str, graph: Graph, given: Batch = {}, rows: int = ROWS) -> Trial:
+        """Run a signature on `given` inputs, or on some that are made up to suit the graph. Raises NothingRuns."""
+
+        def run(batch: Batch) -> Batch:
+            try:
+                return self.run(batch, key)
+            except RequestError as cause:
+                raise cause.__cause__ or cause from None
+
+        return find_examples(graph, self.signatures[key].inputs, run, given, rows)
 
     def __enter__(self) -> Self:
         return self

@@ -1,10 +1,11 @@
 """A SavedModel as data: what the server would load, and whether it is safe to."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import tensorflow as tf
-from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef, TensorInfo
+from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef, SignatureDef, TensorInfo
 
 from tfserve_export import layout
 from tfserve_export.errors import CheckFailed, InputError
@@ -91,15 +92,24 @@ def read_saved_model(folder: Path) -> SavedModel:
     graph = whole_graph(meta.graph_def, file)
     if graph.functions:
         inline_calls(graph, graph.nodes)
-    signatures = {
+    return SavedModel(folder, meta, tag_sets, graph, read_signatures(meta.signature_def))
+
+
+def read_signatures(definitions: Mapping[str, SignatureDef]) -> dict[str, Signature]:
+    return {
         key: Signature(
             each.method_name,
             *({alias: _port(side[alias]) for alias in sorted(side)} for side in (each.inputs, each.outputs)),
         )
-        for key, each in sorted(meta.signature_def.items())
+        for key, each in sorted(definitions.items())
         if key not in (INIT_SIGNATURE, "__saved_model_train_op")
     }
-    return SavedModel(folder, meta, tag_sets, graph, signatures)
+
+
+def chosen(signatures: dict[str, Signature], key: str) -> Signature:
+    if key not in signatures:
+        raise InputError(f"The model has no signature {key}. Choose one with --signature: {listing(signatures)}.")
+    return signatures[key]
 
 
 def require_safe(saved: SavedModel) -> None:

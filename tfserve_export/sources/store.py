@@ -100,7 +100,11 @@ def _find_shadows(store: Store, suffix: str) -> None:
     for name, shape in names.items():
         # As a Keras 2 optimizer, a Keras 3 optimizer and TensorFlow Addons name them.
         endings = f"/average/{name}", f"/{name.replace('/', '_')}_average", f"/{name}/average"
-        shadow = name + suffix if name + suffix in names else next((each for each in averages if f"/{each}".endswith(endings)), None)
+        shadow = (
+            name + suffix
+            if name + suffix in names
+            else next((each for each in averages if f"/{each}".endswith(endings)), None)
+        )
         if shadow is not None and names[shadow] == shape:
             store.shadows[store.key(name) or name] = store.key(shadow) or shadow
     # A shadow made inside a variable scope has that scope in front of its variable's full name.

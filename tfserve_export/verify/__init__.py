@@ -8,7 +8,7 @@ from pathlib import Path
 from tfserve_export import layout
 from tfserve_export.compare import Tolerance
 from tfserve_export.config.schema import Target
-from tfserve_export.data.records import RecordReader
+from tfserve_export.data.records import RecordReader, first_samples
 from tfserve_export.errors import CheckFailed, InputError
 from tfserve_export.findings import Finding, error
 from tfserve_export.graph.examples import ROWS
@@ -16,7 +16,6 @@ from tfserve_export.runtime.model import Model
 from tfserve_export.runtime.saved_model import read_saved_model
 from tfserve_export.runtime.warmup import recorded_requests
 from tfserve_export.tensors import DEFAULT_SIGNATURE, Batch
-from tfserve_export.verify.accuracy import first_samples
 from tfserve_export.verify.behaviour import behaviour
 from tfserve_export.verify.folder import folder_rules
 from tfserve_export.verify.platforms import platform_rules

@@ -5,7 +5,6 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +14,7 @@ from PIL import ExifTags, Image
 from tfserve_export import layout
 from tfserve_export.config.schema import Verify
 from tfserve_export.data.codec import RequestError
-from tfserve_export.data.records import Record, RecordReader, in_batches, stacked
+from tfserve_export.data.records import Record, RecordReader, in_batches, sound_records, stacked
 from tfserve_export.errors import InputError
 from tfserve_export.findings import Finding, error, ok, warning
 from tfserve_export.phrases import counted, listing
@@ -40,23 +39,6 @@ class Score:
     @property
     def loss(self) -> float:
         return -self.metrics["accuracy"] if "accuracy" in self.metrics else self.metrics["mae"]
-
-
-def _records(reader: RecordReader, path: Path) -> Iterator[Record]:
-    """A bad sample stops the export, since skipping it would change the score."""
-    record = None
-    for record in reader.read([path]):
-        if record.problem:
-            raise InputError(f"verify.samples: {record.where}: {record.problem}.")
-        yield record
-    if record is None:
-        raise InputError(
-            f"verify.samples: {path} holds no examples. Give a folder of images, a CSV file or JSON Lines."
-        )
-
-
-def first_samples(reader: RecordReader, path: Path, count: int) -> list[Batch]:
-    return [stacked(run) for run in in_batches(islice(_records(reader, path), count), _BATCH)]
 
 
 def sample_findings(
@@ -98,7 +80,7 @@ def score(model: Model, answer: dict[str, Any] | None, verify: Verify) -> Score:
     reader = RecordReader(signature.inputs, signature.keys, verify.label_column)
     results: list[float] = []
     rotated, unlabelled = [], []
-    for records in in_batches(_records(reader, verify.samples), _BATCH):
+    for records in in_batches(sound_records(reader, verify.samples), _BATCH):
         reply = _reply(model, records)
         rotated += [record.where for record in records if _is_rotated(record)]
         unlabelled += [record.where for record in records if record.label is None]

@@ -1,12 +1,11 @@
 """What only shows when a model runs."""
 
 from collections.abc import Iterator
-from functools import partial
 
 from tfserve_export.compare import Tolerance
 from tfserve_export.data.codec import RequestError, is_text
 from tfserve_export.findings import Finding, error, ok, warning
-from tfserve_export.graph.examples import NothingRuns, Trial, find_examples
+from tfserve_export.graph.examples import NothingRuns, Trial
 from tfserve_export.graph.graph import Graph
 from tfserve_export.phrases import counted, listing, shape_text
 from tfserve_export.runtime.model import Model
@@ -22,7 +21,7 @@ def behaviour(model: Model, graph: Graph, tolerance: Tolerance, requests: dict[s
             continue
         given = requests[key] if requests.get(key, {}).keys() == signature.inputs.keys() else {}
         try:
-            trial = find_examples(graph, signature.inputs, partial(_run, model, key), given)
+            trial = model.try_out(key, graph, given)
         except NothingRuns as cause:
             faults.append(_failed_request(model, graph, key, str(cause), is_made_up=not given))
             continue
@@ -44,19 +43,10 @@ def behaviour(model: Model, graph: Graph, tolerance: Tolerance, requests: dict[s
     return [finding for finding in passed if finding.check not in failed] + faults + _warmup(model)
 
 
-def _run(model: Model, key: str, batch: Batch) -> Batch:
-    try:
-        return model.run(batch, key)
-    except RequestError as cause:
-        if cause.code == "DEADLINE_EXCEEDED":
-            raise NothingRuns("it did not finish in time") from cause
-        raise ValueError(str(cause)) from cause
-
-
 def _failed_request(model: Model, graph: Graph, key: str, cause: str, *, is_made_up: bool) -> Finding:
     if is_made_up:
         try:
-            find_examples(graph, model.signatures[key].inputs, partial(_run, model, key), rows=1)
+            model.try_out(key, graph, rows=1)
         except NothingRuns:
             return error(
                 "request",

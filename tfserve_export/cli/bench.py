@@ -1,0 +1,49 @@
+"""Measure a model's latency and throughput by batch size, in this process: no network or JSON is included."""
+
+from dataclasses import asdict
+
+from tfserve_export.cli.options import parser_for, positive
+from tfserve_export.cli.terminal import aligned, progress, say, show_json
+from tfserve_export.paths import local_path
+from tfserve_export.tensors import DEFAULT_SIGNATURE
+
+
+def main(arguments: list[str]) -> int:
+    parser = parser_for("bench", __doc__)
+    parser.add_argument("model", help="a version, or a folder of versions")
+    parser.add_argument(
+        "--batch-sizes",
+        type=lambda text: [positive(each) for each in text.split(",")],
+        default="1,8,32",
+        metavar="1,8,32",
+    )
+    parser.add_argument("--seconds", type=float, default=2.0, help="for each batch size (default: %(default)s)")
+    parser.add_argument(
+        "--samples", metavar="PATH", help="real inputs, as predict takes them; decoding depends on their size"
+    )
+    parser.add_argument("--signature", default=DEFAULT_SIGNATURE)
+    options = parser.parse_args(arguments)
+    with progress() as show_stage:
+        from tfserve_export.runtime.bench import bench
+
+        samples = options.samples and local_path(options.samples)
+        timings = bench(
+            local_path(options.model), options.signature, options.batch_sizes, options.seconds, samples, show_stage
+        )
+    if options.json:
+        show_json([asdict(timing) for timing in timings])
+        return 0
+    header = "batch", "p50 ms", "p90 ms", "p99 ms", "rows/s", "runs"
+    rows = [
+        (
+            each.batch_size,
+            f"{each.p50_ms:.2f}",
+            f"{each.p90_ms:.2f}",
+            f"{each.p99_ms:.2f}",
+            f"{each.rows_per_second:,.0f}",
+            each.runs,
+        )
+        for each in timings
+    ]
+    say("\n".join(aligned([header, *rows])))
+    return 0

@@ -1,0 +1,130 @@
+"""Check a version, upload it, deploy it to a Vertex AI endpoint, and replay its sample request there."""
+
+import argparse
+from dataclasses import asdict
+
+from tfserve_export import layout
+from tfserve_export.cli.options import needs_extra, parser_for, positive
+from tfserve_export.cli.terminal import progress, say, section, show_findings, show_json
+from tfserve_export.config.schema import Target
+from tfserve_export.errors import CheckFailed
+from tfserve_export.findings import Finding, error, has_errors
+from tfserve_export.paths import local_path
+from tfserve_export.report import read_manifest
+from tfserve_export.serving.vertex_plan import Plan
+
+
+def main(arguments: list[str]) -> int:
+    options = _parser().parse_args(arguments)
+    plan = _plan(options)
+    with progress() as show_stage:
+        show_stage("Checking the model")
+        findings = _checked(plan)
+        if not options.dry_run:
+            with needs_extra("vertex"):
+                from tfserve_export.serving.vertex import Deployment
+            deployment = Deployment(plan, show_stage, options.timeout, options.stand_in)
+            findings.append(deployment.run())
+    if options.dry_run:
+        _show_commands(plan, findings, as_json=options.json)
+    elif options.json:
+        resources = {"created": deployment.created, "displaced": deployment.displaced, "findings": findings}
+        show_json(
+            {"endpoint": deployment.endpoint}
+            | {key: [asdict(each) for each in items] for key, items in resources.items()}
+        )  # type: ignore[attr-defined]
+    else:
+        say(f"Deployed {plan.display_name} to {deployment.endpoint}", "bold green")
+        show_findings(findings)
+        section("Created, each with the command that removes it", reversed(deployment.created))
+        section("Still running on this endpoint, now without traffic", deployment.displaced)
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = parser_for("deploy", __doc__)
+    parser.add_argument("model", help="a version, or a folder of versions")
+    parser.add_argument("--project", required=True)
+    parser.add_argument("--region", required=True)
+    parser.add_argument("--bucket", required=True, help="an existing bucket: BUCKET or gs://BUCKET/PREFIX")
+    parser.add_argument(
+        "--endpoint", help="the display name of the endpoint to create or reuse (default: the model's name)"
+    )
+    parser.add_argument("--machine-type", default="n1-standard-2", help="default: %(default)s")
+    parser.add_argument("--replicas", type=positive, default=1)
+    parser.add_argument("--image", help="a TensorFlow Serving image in your Artifact Registry (default: see --dry-run)")
+    parser.add_argument(
+        "--timeout", type=float, default=3600, metavar="SECONDS", help="for each operation (default: %(default)s)"
+    )
+    parser.add_argument(
+        "--dry-run", action="store_true", help="print the same steps as gcloud commands; needs no credentials"
+    )
+    parser.add_argument(
+        "--stand-in", metavar="URL", help="for tests: a server on this machine to call instead of Google"
+    )
+    return parser
+
+
+def _plan(options: argparse.Namespace) -> Plan:
+    folder = layout.version_folder(local_path(options.model).resolve())
+    manifest = read_manifest(folder)
+    return Plan(
+        folder,
+        options.project,
+        options.region,
+        options.bucket,
+        options.endpoint or layout.model_name(folder),
+        options.machine_type,
+        options.replicas,
+        options.image,
+        manifest.config["target"]["version"] if manifest else None,
+    )
+
+
+def _checked(plan: Plan) -> list[Finding]:
+    from tfserve_export.verify import check
+    from tfserve_export.verify.platforms import MAX_REQUEST_BYTES
+
+    findings = check(plan.folder, Target(platform="vertex", version=plan.server_version))[plan.folder]
+    findings = [
+        finding for finding in findings if finding.check != "layout" or finding.level == "error"
+    ]  # the upload adds the number
+    samples = (plan.folder / name for name in (layout.SAMPLE_REQUEST, layout.SAMPLE_REPLY))
+    if any(file.is_file() and file.stat().st_size > MAX_REQUEST_BYTES for file in samples):
+        findings.append(
+            error(
+                "target",
+                "Even one row is too large for the endpoint, so it could answer nothing.",
+                "Export it as the warning says.",
+            )
+        )
+    if has_errors(findings):
+        raise CheckFailed(findings)
+    return findings
+
+
+def _show_commands(plan: Plan, findings: list[Finding], *, as_json: bool) -> None:
+    if as_json:
+        show_json(
+            {
+                "image_commands": plan.image_commands(),
+                "commands": plan.commands(),
+                "findings": [asdict(each) for each in findings],
+            }
+        )
+        return
+    show_findings(findings, stderr=True)  # standard output is a script
+    once = [
+        "# Once for each project and region: put TensorFlow Serving into your registry.",
+        *plan.image_commands(),
+        "",
+    ]
+    say(
+        "\n".join(
+            [
+                *once * bool(plan.image_commands()),
+                "# Upload, register, deploy and ask. Deploying costs money by the hour.",
+                *plan.commands(),
+            ]
+        )
+    )

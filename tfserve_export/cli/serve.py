@@ -1,0 +1,83 @@
+"""Serve a folder of versions: with tensorflow_model_server if it is on PATH, else with a preview for development."""
+
+import argparse
+import os
+import shutil
+import socket
+from contextlib import ExitStack
+from pathlib import Path
+
+from tfserve_export import layout
+from tfserve_export.cli import options as types
+from tfserve_export.cli.terminal import load_tensorflow, say, short
+from tfserve_export.errors import InputError
+from tfserve_export.paths import local_path
+from tfserve_export.server_files import GRPC_PORT, REST_PORT, SERVER, curl_command
+
+
+def main(arguments: list[str]) -> int:
+    parser = types.parser_for("serve", __doc__, reports=False)
+    parser.add_argument("base", help="the folder that holds the numbered versions; its name is the model's")
+    parser.add_argument("--port", type=types.port, default=REST_PORT, help="for REST (default: %(default)s)")
+    parser.add_argument("--grpc-port", type=types.port, help="also serve gRPC")
+    parser.add_argument(
+        "--preview", action="store_true", help="use the preview even where the real server is installed"
+    )
+    parser.add_argument("--host", default="127.0.0.1", help="the preview's address (default: %(default)s)")
+    parser.add_argument(
+        "--max-request-mb", type=types.positive, default=32, help="the preview's limit (default: %(default)s)"
+    )
+    options = parser.parse_args(arguments)
+    base = Path(os.path.normpath(local_path(options.base)))
+    if layout.graph_file(base):
+        raise InputError(
+            f"{base} is one version. Name the folder that holds numbered versions, as in NAME/1/saved_model.pb."
+        )
+    if not base.is_dir():
+        raise InputError(f"{base} is not a folder. Name one such as exports/NAME.")
+    if not options.preview and (server := shutil.which(SERVER)):
+        say(f"Starting {server}. Unlike the preview, it listens on every address of this machine.", stderr=True)
+        flags = {
+            "rest_api_port": options.port,
+            "port": options.grpc_port or GRPC_PORT,
+            "model_name": base.name,
+            "model_base_path": base,
+        }
+        os.execv(server, [server, *(f"--{flag}={value}" for flag, value in flags.items())])
+    _preview(base, options)
+    return 0
+
+
+def _preview(base: Path, options: argparse.Namespace) -> None:
+    with types.needs_extra("serve"):
+        import starlette  # noqa: F401
+        import uvicorn
+    is_v6 = ":" in options.host
+    host = f"[{options.host}]" if is_v6 else options.host
+    with ExitStack() as stack:
+        try:
+            listener = socket.create_server(
+                (options.host, options.port), family=socket.AF_INET6 if is_v6 else socket.AF_INET
+            )
+        except OSError as cause:
+            raise InputError(
+                f"Cannot listen on {host}:{options.port}: {cause.strerror}. Choose another --port or --host."
+            ) from cause
+        stack.enter_context(listener)
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        load_tensorflow()
+        from tfserve_export.serving.repository import Repository
+        from tfserve_export.serving.rest import make_app
+        from tfserve_export.serving.rpc import grpc_server
+
+        limit, port = options.max_request_mb * 1_000_000, listener.getsockname()[1]
+        repository = stack.enter_context(Repository(base, lambda line: say(line, stderr=True)))
+        if options.grpc_port is not None:
+            say(
+                f"gRPC at grpc://{host}:{stack.enter_context(grpc_server(repository, f'{host}:{options.grpc_port}', limit))}"
+            )
+        say(f"REST at http://{host}:{port} (a preview for development; Ctrl+C stops it)", "bold")
+        for newest in list(layout.versions(base).values())[-1:]:
+            if (newest / layout.SAMPLE_REQUEST).is_file():
+                say(f"  {curl_command(short(newest), base.name, port)}")
+        uvicorn.Server(uvicorn.Config(make_app(repository, limit), log_level="warning")).run([listener])

@@ -1,0 +1,139 @@
+"""Ask a model for predictions: in this process, or on a server over REST or gRPC."""
+
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any, Protocol
+from urllib.parse import quote, urlsplit
+
+import grpc
+import requests
+from google.protobuf.json_format import ParseDict, ParseError
+from tensorflow_serving.apis.get_model_metadata_pb2 import GetModelMetadataRequest, SignatureDefMap
+from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServiceStub
+
+from tfserve_export.data import codec
+from tfserve_export.data.codec import RequestError
+from tfserve_export.data.predict_json import write_predict, write_request
+from tfserve_export.data.records import Record, in_batches, stacked
+from tfserve_export.errors import InputError
+from tfserve_export.runtime import api
+from tfserve_export.runtime.model import Model
+from tfserve_export.runtime.saved_model import chosen, read_signatures
+from tfserve_export.tensors import Batch, Signature
+
+_TIMEOUT_SECONDS = 120
+
+
+class Predictor(Protocol):
+    signature: Signature
+
+    def __call__(self, batch: Batch) -> list[Any]:
+        """The `predictions` of a REST reply. Raises RequestError where the rows are at fault."""
+
+
+def connect(url: str, name: str, key: str) -> Predictor:
+    parts = urlsplit(url)
+    if parts.scheme in ("grpc", "grpcs"):
+        return _Grpc(parts.netloc, name, key, secure=parts.scheme == "grpcs")
+    if parts.scheme not in ("http", "https"):
+        raise InputError(f"--url {url} must start with http://, https://, grpc:// or grpcs://.")
+    base = re.sub(r"(:predict|/)$", "", url)
+    return _Rest(base if "/v1/models/" in base else f"{base}/v1/models/{quote(name, safe='')}", key)
+
+
+def predict_all(predictor: Predictor, records: Iterable[Record], batch_size: int) -> Iterator[list[dict[str, Any]]]:
+    """A result for every record, a batch at a time."""
+    for run in in_batches(records, batch_size):
+        yield _results(predictor, run)
+
+
+def _results(predictor: Predictor, records: list[Record]) -> list[dict[str, Any]]:
+    if problem := records[0].problem:
+        return [{"input": records[0].where, "error": problem}]
+    try:
+        predictions = predictor(stacked(records))
+        if len(predictions) != len(records):
+            raise RequestError(f"the model answered with {len(predictions)} rows")
+    except RequestError as cause:
+        if len(records) == 1:
+            return [{"input": records[0].where, "error": str(cause)}]
+        middle = len(records) // 2  # one bad row fails its batch, so close in on it
+        return _results(predictor, records[:middle]) + _results(predictor, records[middle:])
+    aliases = list(predictor.signature.outputs)
+    named = (each if len(aliases) > 1 else {aliases[0]: each} for each in predictions)
+    return [
+        {"input": record.where, "outputs": {alias: row[alias] for alias in aliases}}
+        for record, row in zip(records, named, strict=True)
+    ]
+
+
+class Local:
+    def __init__(self, path: Path, key: str) -> None:
+        self._model, self._key = Model.load(path), key
+        self.signature = chosen(self._model.signatures, key)
+
+    def __call__(self, batch: Batch) -> list[Any]:
+        return write_predict(self._model.run(batch, self._key), by_row=True)["predictions"]
+
+
+class _Rest:
+    def __init__(self, url: str, key: str) -> None:
+        self._url, self._key, self._session = url, key, requests.Session()
+        try:
+            stated = self._ask("GET", "/metadata")["metadata"]["signature_def"]
+            definitions = ParseDict(stated, SignatureDefMap(), ignore_unknown_fields=True).signature_def
+        except (RequestError, KeyError, TypeError, ParseError) as cause:
+            raise InputError(f"{url} does not describe a model: {cause}") from cause
+        self.signature = chosen(read_signatures(definitions), key)
+
+    def __call__(self, batch: Batch) -> list[Any]:
+        return self._ask("POST", ":predict", codec.dumps({"signature_name": self._key} | write_request(batch)))[
+            "predictions"
+        ]
+
+    def _ask(self, method: str, ending: str, body: bytes | None = None) -> dict[str, Any]:
+        try:
+            reply = self._session.request(method, self._url + ending, data=body, timeout=_TIMEOUT_SECONDS)
+        except requests.RequestException as cause:
+            raise InputError(
+                f"No answer from {self._url} ({type(cause).__name__}). Is the server running, with that REST port?"
+            ) from cause
+        if reply.ok:
+            return codec.parse_object(reply.content)
+        text = reply.json().get("error") if reply.headers.get("content-type") == "application/json" else reply.reason
+        if reply.status_code in (400, 413):
+            raise RequestError(text)
+        raise InputError(
+            f"{self._url} answered {reply.status_code}: {text}. To ask for another model, end --url in /v1/models/NAME."
+        )
+
+
+class _Grpc:
+    def __init__(self, address: str, name: str, key: str, *, secure: bool) -> None:
+        options = [("grpc.max_receive_message_length", -1)]
+        channel = (
+            grpc.secure_channel(address, grpc.ssl_channel_credentials(), options)
+            if secure
+            else grpc.insecure_channel(address, options)
+        )
+        self._stub, self._address, self._name, self._key = PredictionServiceStub(channel), address, name, key
+        request = GetModelMetadataRequest(model_spec={"name": name}, metadata_field=["signature_def"])
+        stated = self._ask(self._stub.GetModelMetadata, request).metadata["signature_def"]
+        self.signature = chosen(read_signatures(SignatureDefMap.FromString(stated.value).signature_def), key)
+
+    def __call__(self, batch: Batch) -> list[Any]:
+        reply = self._ask(self._stub.Predict, api.predict_request(batch, self._key, self._name))
+        return write_predict({alias: api.to_array(alias, each) for alias, each in reply.outputs.items()}, by_row=True)[
+            "predictions"
+        ]
+
+    def _ask(self, call: Any, request: Any) -> Any:
+        try:
+            return call(request, timeout=_TIMEOUT_SECONDS)
+        except grpc.RpcError as cause:
+            if cause.code() in (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.RESOURCE_EXHAUSTED):
+                raise RequestError(cause.details()) from cause
+            raise InputError(
+                f"{self._address} answered {cause.code().name}: {cause.details()}. Is the server running, with that gRPC port?"
+            ) from cause

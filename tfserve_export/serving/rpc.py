@@ -1,0 +1,85 @@
+"""TensorFlow Serving's gRPC API, on its own stubs."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import Any
+
+import grpc
+from tensorflow_serving.apis import model_service_pb2_grpc, prediction_service_pb2_grpc
+
+from tfserve_export.data.codec import RequestError
+from tfserve_export.errors import InputError
+from tfserve_export.runtime import api
+from tfserve_export.runtime.model import Model
+from tfserve_export.serving.repository import Repository, Served
+
+_WORKERS = 16
+_MAX_ERROR_CHARACTERS = 1024
+
+
+@contextmanager
+def grpc_server(repository: Repository, address: str, max_request_bytes: int) -> Iterator[int]:
+    """Serve in the background, and give the port."""
+    options = [("grpc.max_receive_message_length", max_request_bytes), ("grpc.so_reuseport", 0)]
+    server = grpc.server(ThreadPoolExecutor(_WORKERS), options=options)
+    service = _Service(repository)
+    prediction_service_pb2_grpc.add_PredictionServiceServicer_to_server(service, server)
+    model_service_pb2_grpc.add_ModelServiceServicer_to_server(service, server)
+    try:
+        port = server.add_insecure_port(address)
+    except RuntimeError as cause:
+        raise InputError(f"Cannot listen on {address}. Choose another --grpc-port.") from cause
+    server.start()
+    try:
+        yield port
+    finally:
+        server.stop(grace=5).wait()
+
+
+class _Service(prediction_service_pb2_grpc.PredictionServiceServicer, model_service_pb2_grpc.ModelServiceServicer):
+    def __init__(self, repository: Repository) -> None:
+        self._repository = repository
+
+    def Predict(self, request: Any, context: grpc.ServicerContext) -> Any:
+        return self._infer(api.predict, request, context)
+
+    def Classify(self, request: Any, context: grpc.ServicerContext) -> Any:
+        return self._infer(api.classify, request, context)
+
+    def Regress(self, request: Any, context: grpc.ServicerContext) -> Any:
+        return self._infer(api.regress, request, context)
+
+    def GetModelMetadata(self, request: Any, context: grpc.ServicerContext) -> Any:
+        with _as_status(context):
+            if set(request.metadata_field) != {"signature_def"}:
+                raise RequestError("metadata_field must be signature_def")
+            return self._repository.metadata(self._served(request.model_spec))
+
+    def GetModelStatus(self, request: Any, context: grpc.ServicerContext) -> Any:
+        with _as_status(context):
+            return self._repository.status(request.model_spec.name, _version(request.model_spec))
+
+    def _infer(self, call: Callable[[Model, Any], Any], request: Any, context: grpc.ServicerContext) -> Any:
+        with _as_status(context):
+            served = self._served(request.model_spec)
+            reply = call(served.model, request)
+            reply.model_spec.name, reply.model_spec.version.value = self._repository.name, served.version
+            return reply
+
+    def _served(self, spec: Any) -> Served:
+        if not spec.name:
+            raise RequestError("Missing ModelSpec")
+        return self._repository.get(spec.name, _version(spec), spec.version_label)
+
+
+def _version(spec: Any) -> int | None:
+    return spec.version.value if spec.HasField("version") else None
+
+
+@contextmanager
+def _as_status(context: grpc.ServicerContext) -> Iterator[None]:
+    try:
+        yield
+    except RequestError as refusal:
+        context.abort(grpc.StatusCode[refusal.code], str(refusal)[:_MAX_ERROR_CHARACTERS])

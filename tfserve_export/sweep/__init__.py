@@ -1,0 +1,1 @@
+"""Sweeps: each job records its outcome, and the outcomes are ranked."""

@@ -1,0 +1,123 @@
+"""Rank a sweep's jobs, and lay them out as one table."""
+
+import math
+from dataclasses import dataclass
+
+from hydra.core.override_parser.overrides_parser import OverridesParser
+
+from tfserve_export.phrases import counted, size_text
+from tfserve_export.sweep.outcome import Outcome
+
+SHARED_MARK = "*"
+SHARED_NOTE = (
+    "* Measured while other jobs ran, so too high by an unknown amount, and not used for ranking. Compare with `bench`."
+)
+
+
+@dataclass(frozen=True)
+class Entry:
+    rank: int | None  # None for a job that failed
+    outcome: Outcome
+    settings: dict[str, str]  # those that differ between jobs
+    shared_machine: bool
+
+    @property
+    def checks(self) -> str:
+        if self.outcome.exit_code:
+            return "failed"
+        return f"passed, {counted(len(self.outcome.warnings), 'warning')}" if self.outcome.warnings else "passed"
+
+
+@dataclass(frozen=True)
+class Ranking:
+    entries: list[Entry]
+    measure: str | None  # accuracy or mae, where the samples had labels
+
+    @property
+    def winner(self) -> Entry | None:
+        return next((entry for entry in self.entries if entry.rank == 1), None)
+
+    @property
+    def basis(self) -> str:
+        first = {"accuracy": "accuracy, then ", "mae": "mean absolute error, then ", None: ""}[self.measure]
+        rest = "size" if any(entry.shared_machine for entry in self.entries) else "latency at batch 1"
+        return f"Ranked by {first}{rest}." + (
+            "" if self.measure else " Add labelled verify.samples to rank by accuracy."
+        )
+
+    def publishing_arguments(self) -> list[str]:
+        return [override.removeprefix("++") for override in self.winner.outcome.overrides] if self.winner else []
+
+    def table(self) -> list[list[str]]:
+        """For people, headings first."""
+        keys = list(self.entries[0].settings)
+        rows = [["rank", "job", *keys, *filter(None, [self.measure]), "latency", "size", "checks"]]
+        for entry in self.entries:
+            metrics = entry.outcome.metrics
+            score = (
+                [score_text(self.measure, metrics[self.measure]) if self.measure in metrics else "-"]
+                if self.measure
+                else []
+            )
+            speed = (
+                [f"{metrics['latency_ms']:.2f} ms{SHARED_MARK * entry.shared_machine}", size_text(metrics["bytes"])]
+                if metrics
+                else ["-", "-"]
+            )
+            rows.append(
+                [str(entry.rank or "-"), str(entry.outcome.job), *entry.settings.values(), *score, *speed, entry.checks]
+            )
+        return rows
+
+
+def score_text(measure: str, value: float) -> str:
+    return f"{value:.1%}" if measure == "accuracy" else f"{value:.4g}"
+
+
+def rank(outcomes: list[Outcome]) -> Ranking:
+    shared = {
+        each.job
+        for each in outcomes
+        for other in outcomes
+        if other is not each and other.started < each.ended and each.started < other.ended
+    }
+
+    def order(outcome: Outcome) -> tuple[float, ...]:
+        metrics = outcome.metrics
+        latency = 0 if shared else metrics.get("latency_ms", 0)
+        return (
+            bool(outcome.exit_code),
+            -metrics.get("accuracy", -1),
+            metrics.get("mae", math.inf),
+            latency,
+            metrics.get("bytes", 0),
+            outcome.job,
+        )
+
+    ordered = sorted(outcomes, key=order)
+    settings = [_settings(outcome) for outcome in ordered]
+    keys = [
+        key
+        for key in dict.fromkeys(key for each in settings for key in each)
+        if len({each.get(key) for each in settings}) > 1
+    ]
+    entries = [
+        Entry(
+            None if outcome.exit_code else place,
+            outcome,
+            {key: own.get(key, "") for key in keys},
+            outcome.job in shared and not outcome.exit_code,
+        )
+        for place, (outcome, own) in enumerate(zip(ordered, settings, strict=True), 1)
+    ]
+    return Ranking(
+        entries, next((name for name in ("accuracy", "mae") if any(name in each.metrics for each in outcomes)), None)
+    )
+
+
+def _settings(outcome: Outcome) -> dict[str, str]:
+    parsed = OverridesParser.create().parse_overrides(outcome.overrides)
+    return {
+        each.key_or_group: value if isinstance(value := each.value(), str) else each.get_value_element_as_str()
+        for each in parsed
+    }
