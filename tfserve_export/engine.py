@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from importlib.metadata import version as installed_version
 from pathlib import Path
 
+import numpy as np
 import tensorflow as tf
 
 from tfserve_export import layout
@@ -21,9 +22,10 @@ from tfserve_export.graph.execute import reason
 from tfserve_export.publish import publish, refuse_taken, staging
 from tfserve_export.report import Export, write_manifest
 from tfserve_export.runtime.bench import measure
+from tfserve_export.runtime.model import Model
 from tfserve_export.runtime.warmup import write_warmup
 from tfserve_export.server_files import write_server_files
-from tfserve_export.tensors import take
+from tfserve_export.tensors import row_count, take
 from tfserve_export.verify import examine
 from tfserve_export.verify.accuracy import sample_findings
 from tfserve_export.verify.parity import lossy_effect, parity
@@ -86,13 +88,7 @@ def _verify(
         checks, model = candidate.findings + examined.findings, examined.model
         if model is None or has_errors(checks):
             return checks, metrics
-        reply = model.run(candidate.request)
-        if candidate.exact_replies:
-            pairs = [(model.run(request), exact) for request, exact in candidate.exact_replies]
-            checks.append(lossy_effect(pairs, candidate.answer, config.verify.max_lossy_change))
-            write_sample(folder, take(candidate.request, slice(1)), take(reply, slice(1)))
-            reply = candidate.exact_replies[0][1]
-        checks.append(parity(reply, candidate.expected, config.verify.tolerance))
+        checks += _against_source(candidate, model, config)
         if config.verify.samples:
             findings, scores = sample_findings(
                 model, candidate.answer, config.verify, config.export_dir / candidate.provenance.name
@@ -101,6 +97,25 @@ def _verify(
         if timed:
             metrics["latency_ms"] = measure(model, candidate.request, 1, _TIMING_SECONDS).p50_ms
     return checks, metrics
+
+
+def _against_source(candidate: Candidate, model: Model, config: Config) -> list[Finding]:
+    tolerance = config.verify.tolerance
+    if not candidate.exact_replies:
+        rows = np.arange(max([row_count(candidate.request), *candidate.servable.network.batch_thresholds])) % row_count(
+            candidate.request
+        )
+        return [
+            parity(model.run(take(candidate.request, rows)), take(candidate.expected, rows), tolerance, len(set(rows)))
+        ]
+    # The tolerance holds for everything but the lossy choices, whose effect is measured apart.
+    pairs = [(model.run(request), exact) for request, exact in candidate.exact_replies]
+    lossy, exact = pairs[0]
+    write_sample(model.folder, take(candidate.request, slice(1)), take(lossy, slice(1)))
+    return [
+        parity(exact, candidate.expected, tolerance, row_count(exact)),
+        lossy_effect(pairs, candidate.answer, config.verify.max_lossy_change),
+    ]
 
 
 def _report(candidate: Candidate, config: Config, checks: list[Finding], metrics: dict[str, float]) -> Export:

@@ -24,6 +24,8 @@ v1 = tf.compat.v1
 
 # Constants are faster, as kernels can keep them in their own layout, but loading copies a graph several times over.
 MAX_CONSTANT_BYTES = 128_000_000
+# oneDNN lays a constant matrix out for the first batch size that it sees, and converts it anew for every other.
+_MAX_MATRIX_BYTES = 64_000
 _SETUP = "setup"
 
 
@@ -78,6 +80,9 @@ def _freeze(network: Network) -> dict[str, np.ndarray]:
             ]
         users = [node for carrier in carriers for node in consumers[carrier.name] if node not in carriers]
         if name not in network.weights or names.count(name) > 1 or any(node.op != "ReadVariableOp" for node in users):
+            continue
+        products = [reader for node in users for reader in consumers[node.name] if "MatMul" in reader.op]
+        if products and network.weights[name].nbytes > _MAX_MATRIX_BYTES:
             continue
         dtype = handle.attr["dtype"]
         network.put(handle.name, "Const", dtype=dtype)

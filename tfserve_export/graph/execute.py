@@ -48,8 +48,12 @@ def imported(graph: Graph) -> tf.Graph:
     return live
 
 
-def infer_shapes(graph: Graph) -> dict[str, Shape | None]:
-    return {tensor.name: as_shape(tensor.shape) for op in imported(graph).get_operations() for tensor in op.outputs}
+def known_shapes(graph: Graph) -> dict[str, Shape | None]:
+    """By tensor. Empty where the graph does not import, as a part that is about to be cut off need not."""
+    try:
+        return {tensor.name: as_shape(tensor.shape) for op in imported(graph).get_operations() for tensor in op.outputs}
+    except RUN_ERRORS:
+        return {}
 
 
 def static_nodes(graph: Graph, known: Iterable[str] = ()) -> set[str]:

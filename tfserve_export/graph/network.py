@@ -34,6 +34,7 @@ class Network(Graph):
     weights: dict[str, np.ndarray] = field(default_factory=dict)
     setup: Graph = field(default_factory=Graph)  # its node SETUP_DONE runs once, when the model loads
     assets: dict[str, Path] = field(default_factory=dict)  # constants of `setup` that name a file
+    batch_thresholds: frozenset[int] = frozenset()  # from these sizes on other nodes run, so proofs must reach them
     repairs: list[str] = field(default_factory=list)
     optimizations: list[str] = field(default_factory=list)
 

@@ -1,12 +1,20 @@
 """Passes that make a network faster, with stock ops, and leave its answers equal up to rounding."""
 
 from tfserve_export.graph.network import Network
+from tfserve_export.optimize.affine import fold_affine
+from tfserve_export.optimize.lrn import expand_lrn
+from tfserve_export.optimize.pooling import pool_after_projection
 from tfserve_export.optimize.simplify import fold_constants, remove_idle_ops
+from tfserve_export.optimize.spectral import convolve_spectrally
+
+PASSES = (remove_idle_ops, fold_constants, fold_affine, pool_after_projection, expand_lrn, convolve_spectrally)
 
 
-def optimized(source: Network) -> Network:
+def optimized(source: Network, *, keep_small: bool = False) -> Network:
+    """With `keep_small`, leave out the pass that stores a second copy of some kernels."""
     network = source.copy()
-    for rewrite in (remove_idle_ops, fold_constants):
-        rewrite(network)
-        network.prune()
+    for rewrite in PASSES:
+        if not (keep_small and rewrite is convolve_spectrally):
+            rewrite(network)
+            network.prune()
     return network

@@ -6,6 +6,7 @@ from tfserve_export.graph.execute import evaluate, static_nodes
 from tfserve_export.graph.graph import PASS_THROUGH
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.nodes import control_inputs, data_inputs, node_name
+from tfserve_export.optimize.patterns import in_frames
 from tfserve_export.phrases import counted
 
 _DEBUG_OPS = ("CheckNumerics", "CheckNumericsV2", "Print")
@@ -25,6 +26,7 @@ _ARITHMETIC = {
     "Squeeze",
     "ExpandDims",
     "Transpose",
+    "Einsum",
 }
 
 
@@ -35,7 +37,7 @@ def remove_idle_ops(network: Network) -> None:
         for node in debugging:
             network.put_identity(node.name, node.input[0])
         network.optimizations.append(f"Dropped {counted(len(debugging), 'CheckNumerics or Print op')}.")
-    framed = _in_frames(network)
+    framed = in_frames(network)
     # With updates gone, reading a weight needs no ordering.
     for node in network.in_order():
         if node.name not in framed and (waits := control_inputs(node)):
@@ -53,21 +55,6 @@ def _is_idle(network: Network, edge: str, framed: set[str]) -> bool:
     node = network[edge]
     is_passive = node.op in ("NoOp", "Const", "ReadVariableOp", "ResourceGather")
     return is_passive and node.name not in framed and not control_inputs(node)
-
-
-def _in_frames(network: Network) -> set[str]:
-    """The nodes inside a loop or a branch, where copies and control edges decide what runs."""
-    depth: dict[str, int] = {}
-    for node in network.in_order():
-        inner = max((depth.get(node_name(edge), 0) for edge in node.input), default=0)
-        kind = node.op.removeprefix("Ref")
-        is_loop_part = any(network[edge].op.endswith(("LoopCond", "NextIteration")) for edge in node.input)
-        if kind == "Enter" or (kind == "Switch" and not is_loop_part):
-            inner += 1
-        elif kind == "Exit" or (kind == "Merge" and not is_loop_part):
-            inner -= 1
-        depth[node.name] = inner
-    return {name for name, level in depth.items() if level > 0}
 
 
 def fold_constants(network: Network) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfserve_export.graph.build import Tensors, capture, embed, flat_graph, placeholders
-from tfserve_export.graph.execute import RUN_ERRORS, infer_shapes
+from tfserve_export.graph.execute import known_shapes
 from tfserve_export.graph.hints import CONVOLUTIONS
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.nodes import attr, data_inputs, node_name
@@ -45,7 +45,7 @@ def edited(network: Network, rows: int | None) -> Network:
     fixed = network.copy()
     for alias, port in network.inputs.items():
         fixed.reshape_input(alias, port.shape and (rows or 1, *port.shape[1:]))
-    shapes = _shapes(fixed)
+    shapes = known_shapes(fixed)
     for node in (network[name] for name in sorted(served)):
         if node.op in ("PlaceholderWithDefault", "EnsureShape"):
             result.put_identity(node.name, node.input[0])
@@ -118,7 +118,7 @@ def _split(network: Network) -> tuple[Network, Network] | None:
     if len(crossing) != 1 or not trunk.issuperset(map(node_name, network.outputs.values())):
         return None
     waist = crossing.pop()
-    shape = _shapes(network).get(waist)
+    shape = known_shapes(network).get(waist)
     if not shape or shape[0] != 1 or None in shape:
         return None
     front = replace(network.copy(), outputs={"waist": waist})
@@ -133,13 +133,6 @@ def _chained(front: Network, trunk: Network) -> Network:
         return capture(
             inputs, embed(trunk, embed(front, inputs)), replace(trunk, weights=front.weights | trunk.weights)
         )
-
-
-def _shapes(network: Network) -> dict[str, Shape | None]:
-    try:
-        return infer_shapes(network)
-    except RUN_ERRORS:
-        return {}
 
 
 def _was(layout: Layout) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfserve_export.errors import InputError
-from tfserve_export.graph.execute import RUN_ERRORS, infer_shapes
+from tfserve_export.graph.execute import known_shapes
 from tfserve_export.graph.graph import Graph
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.nodes import as_shape, attr, control_inputs, node_name, output_index
@@ -59,15 +59,12 @@ def dtype_of(graph: Graph, tensor: str) -> tf.DType:
 def shape_of(graph: Graph, tensor: str) -> Shape | None:
     """What is declared or can be inferred, filled in from what the graph recorded where the two agree."""
     node = graph[tensor]
-    shape = tf.TensorShape(attr(node, "shape").shape if node.op.startswith("Placeholder") else _inferred(graph, tensor))
+    shape = tf.TensorShape(
+        attr(node, "shape").shape
+        if node.op.startswith("Placeholder")
+        else known_shapes(graph.subgraph([tensor])).get(tensor)
+    )
     recorded = attr(node, "_output_shapes").list.shape or attr(node, "shapes").list.shape
     if output_index(tensor) < len(recorded) and shape.is_compatible_with(recorded[output_index(tensor)]):
         shape = shape.merge_with(recorded[output_index(tensor)])
     return as_shape(shape)
-
-
-def _inferred(graph: Graph, tensor: str) -> Shape | None:
-    try:
-        return infer_shapes(graph.subgraph([tensor]))[tensor]
-    except RUN_ERRORS:  # what lies upstream is being cut off, so it need not be sound
-        return None

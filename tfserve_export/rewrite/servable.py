@@ -1,6 +1,9 @@
 """Turn a source network into the fastest one that provably answers as it does."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+
+import numpy as np
 
 from tfserve_export.compare import Tolerance
 from tfserve_export.config.schema import Config
@@ -13,7 +16,7 @@ from tfserve_export.rewrite import dropout
 from tfserve_export.rewrite.batch import batched_variants, looped_variant
 from tfserve_export.rewrite.probe import Probe
 from tfserve_export.rewrite.retired import replace_retired
-from tfserve_export.tensors import take
+from tfserve_export.tensors import row_count, take
 
 
 def servable(source: Network, probe: Probe, config: Config) -> Network:
@@ -21,9 +24,10 @@ def servable(source: Network, probe: Probe, config: Config) -> Network:
     dropout.remove_disabled(network)
     replace_retired(network)
     faults: list[str] = []
-    for candidate in _candidates(network, probe, config.optimize.rewrite, config.model.batch == "loop"):
-        if not (faults := _disproof(candidate, probe, config.verify.tolerance)):
-            return candidate
+    for base in _bases(network, config):
+        for candidate in _with_free_batch(base, probe, loop=config.model.batch == "loop"):
+            if not (faults := disproof(candidate, probe, config.verify.tolerance)):
+                return candidate
     message = f"A row's answer in a batch is not the answer that the source gives it alone: {'; '.join(faults)}."
     remedy = (
         "Is batch norm in training mode? Bind its switch in model.constants. "
@@ -32,25 +36,37 @@ def servable(source: Network, probe: Probe, config: Config) -> Network:
     raise CheckFailed([error("rows", message, remedy)])
 
 
-def _candidates(network: Network, probe: Probe, optimize: bool, loop: bool) -> Iterator[Network]:
-    for base in _bases(network, optimize):
-        if probe.layout.rows is None and not probe.stacked and not loop:
-            yield base
-            if _takes_batches(base, probe):
-                continue  # so its rows affect each other, which a loop would hide
-        if not loop:
-            try:
-                yield from batched_variants(base, probe)
-            except RUN_ERRORS:
-                pass
-        yield looped_variant(base, probe)
+def disproof(network: Network, probe: Probe, tolerance: Tolerance) -> list[str]:
+    """How the network's answers differ from the source's: on all rows at once, on one alone, and past each threshold."""
+    count = row_count(probe.trial.inputs)
+    batches = [np.arange(size) % count for size in (count, *network.batch_thresholds)] + [np.array([count - 1])]
+    try:
+        with Runner(network) as run:
+            for rows in batches:
+                actual, expected = run(take(probe.trial.inputs, rows)), take(probe.trial.outputs, rows)
+                if faults := tolerance.compare(actual=actual, expected=expected).faults:
+                    return faults
+    except RUN_ERRORS as cause:
+        return [reason(cause)]
+    return []
 
 
-def _bases(network: Network, optimize: bool) -> Iterator[Network]:
-    if optimize:
-        yield optimized(network)
+def _bases(network: Network, config: Config) -> Iterator[Network]:
+    if config.optimize.rewrite:
+        yield optimized(network, keep_small=config.optimize.weights != "float32")
         network.optimizations.append("None: with them, answers left the tolerance.")
     yield network
+
+
+def _with_free_batch(network: Network, probe: Probe, *, loop: bool) -> Iterator[Network]:
+    if probe.layout.rows is None and not probe.stacked and not loop:
+        yield network
+        if _takes_batches(network, probe):
+            return  # so its rows affect each other, which a loop would hide
+    if not loop:
+        with suppress(*RUN_ERRORS):  # a guess that does not even import
+            yield from batched_variants(network, probe)
+    yield looped_variant(network, probe)
 
 
 def _takes_batches(network: Network, probe: Probe) -> bool:
@@ -60,16 +76,3 @@ def _takes_batches(network: Network, probe: Probe) -> bool:
     except RUN_ERRORS:
         return False
     return all(answers[alias].shape == values.shape for alias, values in probe.trial.outputs.items())
-
-
-def _disproof(network: Network, probe: Probe, tolerance: Tolerance) -> list[str]:
-    """How the network's answers differ from the source's, on all rows at once and on the last one alone."""
-    try:
-        with Runner(network) as run:
-            for rows in (slice(None), slice(-1, None)):
-                actual, expected = run(take(probe.trial.inputs, rows)), take(probe.trial.outputs, rows)
-                if faults := tolerance.compare(actual=actual, expected=expected).faults:
-                    return faults
-    except RUN_ERRORS as cause:
-        return [reason(cause)]
-    return []

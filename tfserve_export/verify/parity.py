@@ -7,10 +7,10 @@ import numpy as np
 from tfserve_export.compare import Tolerance
 from tfserve_export.findings import Finding, error, ok, warning
 from tfserve_export.phrases import counted
-from tfserve_export.tensors import Batch, row_count
+from tfserve_export.tensors import Batch
 
 
-def parity(actual: Batch, expected: Batch, tolerance: Tolerance) -> Finding:
+def parity(actual: Batch, expected: Batch, tolerance: Tolerance, examples: int) -> Finding:
     comparison = tolerance.compare(actual=actual, expected=expected)
     if comparison.faults:
         return error(
@@ -20,7 +20,7 @@ def parity(actual: Batch, expected: Batch, tolerance: Tolerance) -> Finding:
         )
     return ok(
         "parity",
-        f"as the source on {counted(row_count(expected), 'example')}, largest difference {comparison.largest:.1e}",
+        f"as the source on {counted(examples, 'example')}, largest difference {comparison.largest:.1e}",
     )
 
 

@@ -1,0 +1,75 @@
+"""What the passes need to know before they change a node."""
+
+from collections import defaultdict
+
+import numpy as np
+from tensorflow.core.framework.node_def_pb2 import NodeDef
+
+from tfserve_export.graph.network import Network
+from tfserve_export.graph.nodes import attr, control_inputs, node_name
+
+
+def in_frames(network: Network) -> set[str]:
+    """The nodes inside a loop or a branch, where copies and control edges decide what runs. Passes leave them alone."""
+    depth: dict[str, int] = {}
+    for node in network.in_order():
+        inner = max((depth.get(node_name(edge), 0) for edge in node.input), default=0)
+        kind = node.op.removeprefix("Ref")
+        is_loop_part = any(network[edge].op.endswith(("LoopCond", "NextIteration")) for edge in node.input)
+        if kind == "Enter" or (kind == "Switch" and not is_loop_part):
+            inner += 1
+        elif kind == "Exit" or (kind == "Merge" and not is_loop_part):
+            inner -= 1
+        depth[node.name] = inner
+    return {name for name, level in depth.items() if level > 0}
+
+
+class View:
+    """A network as it is at the start of a pass."""
+
+    def __init__(self, network: Network) -> None:
+        self._network, self._framed = network, in_frames(network)
+        self._consumers: defaultdict[str, list[NodeDef]] = network.consumers()
+        self._outputs = set(map(node_name, network.outputs.values()))
+
+    def plain(self, *ops: str) -> list[NodeDef]:
+        return [node for node in self._network.of_type(*ops) if self.is_plain(node)]
+
+    def is_plain(self, node: NodeDef) -> bool:
+        """On float32 with channels last, and outside all control flow."""
+        is_usual = attr(node, "data_format").s in (b"", b"NHWC") and attr(node, "T").type == 1  # DT_FLOAT
+        return is_usual and node.name not in self._framed and not control_inputs(node)
+
+    def only_reader(self, node: NodeDef) -> NodeDef | None:
+        """The plain node that reads this one's first output, if nothing else needs any of it."""
+        readers = self._consumers[node.name]
+        if len(readers) != 1 or node.name in self._outputs or not self.is_plain(readers[0]):
+            return None
+        return (
+            readers[0]
+            if [edge for edge in readers[0].input if node_name(edge) == node.name] == [f"{node.name}:0"]
+            else None
+        )
+
+    def uses_only_first_output(self, node: NodeDef) -> bool:
+        edges = [edge for reader in self._consumers[node.name] for edge in reader.input] + list(
+            self._network.outputs.values()
+        )
+        return all(edge == f"{node.name}:0" for edge in edges if node_name(edge) == node.name)
+
+    def kernel(self, node: NodeDef) -> np.ndarray | None:
+        return self._network.value(node.input[1])
+
+
+def window(node: NodeDef) -> tuple[tuple[int, ...], tuple[int, ...], bytes]:
+    """Strides, dilations and padding."""
+    return (
+        tuple(attr(node, "strides").list.i),
+        tuple(attr(node, "dilations").list.i) or (1, 1, 1, 1),
+        attr(node, "padding").s,
+    )
+
+
+def is_dense_window(node: NodeDef) -> bool:
+    strides, dilations, padding = window(node)
+    return strides == dilations == (1, 1, 1, 1) and padding in (b"SAME", b"VALID")
