@@ -11,8 +11,8 @@ from tfserve_export.assemble.request import Request
 from tfserve_export.assemble.wrapping import Servable, Wrapping
 from tfserve_export.config.schema import Config
 from tfserve_export.data.labels import read_labels
-from tfserve_export.data.records import RecordReader, first_samples
-from tfserve_export.errors import InputError
+from tfserve_export.data.records import Record, RecordReader, first_samples, stacked
+from tfserve_export.errors import CheckFailed, InputError
 from tfserve_export.findings import Finding, warning
 from tfserve_export.graph.examples import ROWS, made_up_jpeg
 from tfserve_export.graph.execute import Runner
@@ -23,7 +23,7 @@ from tfserve_export.rewrite.probe import Probe, declared_layout, probe
 from tfserve_export.rewrite.servable import servable
 from tfserve_export.runtime.api import to_examples
 from tfserve_export.sources.load import Provenance, load
-from tfserve_export.tensors import DEFAULT_SIGNATURE, Batch, Spec, cycled, row_count
+from tfserve_export.tensors import DEFAULT_SIGNATURE, Batch, Spec, cycled
 
 Progress = Callable[[str], None]
 _LOSSY_SAMPLES = 256
@@ -66,15 +66,16 @@ def make_candidate(config: Config, progress: Progress) -> Candidate:
     layout = declared_layout(network, config.model.batch)
     ports = layout.ports(network)
     request = Request(config, ports)
-    samples = _samples(config, request.specs(ports), request.keys, ROWS)
-    given = cycled(samples[0], max(row_count(samples[0]), 2)) if samples else request.examples()
-    probed = probe(network, layout, request.reference(given))
+    samples = next(iter(_samples(config, request.specs(ports), request.keys, ROWS)), [])
+    samples *= 2 if len(samples) == 1 else 1  # one row would prove nothing about batches
+    given = stacked(samples) if samples else request.examples()
+    probed = probe(network, layout, request.reference(given, [sample.where for sample in samples]))
     examples, answers = request.completed(given, probed.trial.inputs), probed.trial.outputs
     wrapping = Wrapping(config, request, Head(config, labels, network, answers))
     expected = wrapping.expected(examples, answers)
 
     progress("Rewriting the graph")
-    network = servable(network, probed, config)
+    network = _rewritten(network, probed, config)
     result = wrapping.assemble(_guarded(network, config), examples, answers)
     exact_replies = []
     if config.optimize.is_lossy:
@@ -85,7 +86,18 @@ def make_candidate(config: Config, progress: Progress) -> Candidate:
     return Candidate(result, provenance, findings, examples, expected, wrapping.answer(), exact_replies)
 
 
-def _samples(config: Config, specs: dict[str, Spec], keys: list[str], count: int) -> list[Batch]:
+def _rewritten(network: Network, probed: Probe, config: Config) -> Network:
+    try:
+        return servable(network, probed, config)
+    except CheckFailed:
+        if not config.optimize.rewrite:
+            raise
+    plain = servable(load(config)[0], probed, config.optimizing(rewrite=False))
+    plain.optimizations.append("None: with them, answers left the tolerance.")
+    return plain
+
+
+def _samples(config: Config, specs: dict[str, Spec], keys: list[str], count: int) -> list[list[Record]]:
     """The first of the user's samples."""
     reader = RecordReader(specs, keys, config.verify.label_column)
     return first_samples(reader, config.verify.samples, count) if config.verify.samples else []
@@ -99,13 +111,13 @@ def _guarded(network: Network, config: Config) -> Network:
 
 def _exact_replies(wrapping: Wrapping, network: Network, probed: Probe, examples: Batch) -> list[tuple[Batch, Batch]]:
     lossy = wrapping.config
-    config = lossy.model_copy(update={"optimize": lossy.optimize.model_copy(update={"fast_decode": False})})
+    config = lossy.optimizing(fast_decode=False)
     request = Request(config, network.inputs)
     exact = replace(wrapping, config=config, request=request).assemble(
         _guarded(network, config), examples, probed.trial.outputs
     )
     signature = exact.signatures[DEFAULT_SIGNATURE]
-    requests = [examples, *_samples(config, dict(signature.inputs), request.keys, _LOSSY_SAMPLES)]
+    requests = [examples, *map(stacked, _samples(config, dict(signature.inputs), request.keys, _LOSSY_SAMPLES))]
     if lossy.optimize.fast_decode:
         rng = np.random.default_rng(0)
         images = [

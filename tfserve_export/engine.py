@@ -147,5 +147,6 @@ def _file_errors(destination: Path | None = None) -> Iterator[None]:
         if destination is None:
             raise InputError(f"Cannot read the model or its files: {text}.") from cause
         raise InputError(
-            f"Cannot write to {destination}: {text}. Nothing was published. Free some space, or choose another export_dir."
+            f"Cannot write to {destination}: {text}. Nothing was published. "
+            "Free some space, or choose another export_dir."
         ) from cause

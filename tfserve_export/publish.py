@@ -40,7 +40,10 @@ def refuse_taken(base: Path, version: int) -> None:
 
 
 def publish(staged: Path, base: Path, version: int | None, finish: Callable[[int], None]) -> Path:
-    """Without a `version`, take the next. `finish` writes the files that hold the number, once more if another export takes it."""
+    """Without a `version`, take the next.
+
+    `finish` writes the files that hold the number. It is called again if another export takes that number first.
+    """
     while True:
         number = max([0, *layout.versions(base)]) + 1 if version is None else version
         if version is not None:

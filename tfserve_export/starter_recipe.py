@@ -41,8 +41,8 @@ def _model(found: Inspection) -> list[str]:
         key, stated = next(iter(found.signatures.items()))
         lines.append(f"  signature: {yaml_text(key)} {_comment('of: ' + ', '.join(found.signatures))}")
         lines.append("  # To cut the graph elsewhere, name other tensors (for Keras, layers) here:")
-        for side, ports in stated.items():
-            lines += [f"  # {side}:", *(f"  #   {_entry(alias, port)}" for alias, port in ports.items())]
+        for side, named in stated.items():
+            lines += [f"  # {side}:", *(f"  #   {_entry(alias, port)}" for alias, port in named.items())]
     else:
         chosen = is_complete(found)
         if not chosen:

@@ -42,7 +42,10 @@ def test_all_faults_are_reported_at_once():
 
 
 def test_a_fault_is_found_before_tensorflow_loads():
-    program = "import sys; from tfserve_export.cli import main; print(main(['source=a', 'output.k=0']), 'tensorflow' in sys.modules)"
+    program = (
+        "import sys; from tfserve_export.cli import main; "
+        "print(main(['source=a', 'output.k=0']), 'tensorflow' in sys.modules)"
+    )
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout.split() == [
         "2",
         "False",

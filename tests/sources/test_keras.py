@@ -113,9 +113,8 @@ def test_a_keras_saved_model(export, library):
 
 @FORMATS
 def test_a_lambda_is_refused_and_never_run(export, cli, library, file):
-    model = library.Sequential(
-        [library.Input([3]), library.layers.Lambda(lambda x: (open("ran", "w").close(), x)[1], name="custom")]
-    )
+    trace = library.layers.Lambda(lambda x: (__import__("pathlib").Path("ran").touch(), x)[1], name="custom")
+    model = library.Sequential([library.Input([3]), trace])
     model.save(file)
     Path("ran").unlink(missing_ok=True)
     with pytest.raises(CheckFailed, match=r"custom \(Lambda\)"):

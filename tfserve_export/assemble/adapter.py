@@ -1,12 +1,15 @@
 """What turns a request's inputs into one input of the model."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
 
+from tfserve_export.errors import InputError
 from tfserve_export.findings import Finding
 from tfserve_export.graph.build import Tensors
+from tfserve_export.graph.execute import reason
 from tfserve_export.tensors import Batch, Spec, row_count
 
 
@@ -27,13 +30,20 @@ class Adapter(ABC):
     def convert_plainly(self, request: Tensors) -> tf.Tensor:
         return self.convert(request)
 
-    def reference(self, request: Batch) -> np.ndarray:
-        """Eagerly, and row by row."""
-        rows = (
-            {alias: tf.constant(request[alias][row : row + 1]) for alias in self.specs}
-            for row in range(row_count(request))
-        )
-        return np.concatenate([self.convert_plainly(row).numpy() for row in rows])
+    def reference(self, request: Batch, names: Sequence[str]) -> np.ndarray:
+        """Eagerly, and row by row. `names` say where the rows came from."""
+        rows = []
+        for row in range(row_count(request)):
+            try:
+                rows.append(
+                    self.convert_plainly({alias: tf.constant(request[alias][row : row + 1]) for alias in self.specs})
+                )
+            except tf.errors.OpError as cause:
+                example = names[row] if names else "A made-up image"
+                raise InputError(
+                    f"{example} cannot be preprocessed: {reason(cause)}. Check it, and preprocess."
+                ) from cause
+        return np.concatenate(rows)
 
     def _as_model_type(self, values: tf.Tensor) -> tf.Tensor:
         dtype = tf.as_dtype(self.port.dtype)

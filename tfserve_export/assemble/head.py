@@ -99,7 +99,8 @@ class Head:
         kind, width, shape = self._output.kind, self._width, answers[self._of or ""].shape
         if sum(size > 1 for size in shape[1:]) > 1:
             raise InputError(
-                f"output={kind} and labels need one vector for each row, but {self._of} is {shape_text((None, *shape[1:]))}."
+                f"output={kind} and labels need one vector for each row, "
+                f"but {self._of} is {shape_text((None, *shape[1:]))}."
             )
         if kind == "binary" and width > 2:
             raise InputError(
@@ -111,7 +112,8 @@ class Head:
             raise InputError(f"output.k is {self._k}, but the model has {counted(width, 'class')}.")
         if kind == "top_k" and self._output.scores == "logits" and self._gives_probabilities:
             raise InputError(
-                f"output.scores=logits, but {self._of} holds probabilities. Name the tensor before them in model.outputs."
+                f"output.scores=logits, but {self._of} holds probabilities. "
+                "Name the tensor before them in model.outputs."
             )
         if kind == "regression" and not {len(self._output.scale), len(self._output.offset)} <= {1, width}:
             raise InputError(f"output.scale and output.offset need one value, or one for each of the {width} outputs.")
@@ -119,11 +121,14 @@ class Head:
         if self._labels and len(self._labels) != classes:
             hints = {
                 1: f" If the model's class 0 is a background class, set labels.offset={config.labels.offset + 1}.",
-                -1: f" If the first label is a heading, or a background class that the model lacks, set labels.offset={config.labels.offset - 1}.",
+                -1: " If the first label is a heading, or a background class that the model lacks, "
+                f"set labels.offset={config.labels.offset - 1}.",
             }
             raise InputError(
-                f"{config.labels.file or 'labels.names'} gives {counted(len(self._labels), 'label')} ({listing(self._labels, 3)}), "
-                f"but the model has {counted(classes, 'class')}.{hints.get(classes - len(self._labels), ' Give one name for each.')}"
+                f"{config.labels.file or 'labels.names'} gives {counted(len(self._labels), 'label')} "
+                f"({listing(self._labels, 3)}), "
+                "but the model has "
+                f"{counted(classes, 'class')}.{hints.get(classes - len(self._labels), ' Give one name for each.')}"
             )
 
     def _matrix(self, outputs: Tensors) -> tf.Tensor:

@@ -45,13 +45,15 @@ class Pixels(Adapter):
             return size, (shape[1] or 0) // (size[0] * size[1])
         if len(shape) not in (3, 4):
             raise InputError(
-                f"The model's input {self.into} {self.port} is no image. If it is a flattened one, set input.image_size to fit it."
+                f"The model's input {self.into} {self.port} is no image. "
+                "If it is a flattened one, set input.image_size to fit it."
             )
         height, width, depth = (*shape[2:], shape[1]) if self._channels_first else (*shape[1:], 1)[:3]
         own = (height, width) if height and width else None
         if (own and size and own != size) or (depth and channels and depth != channels) or depth not in (None, 1, 3, 4):
             raise InputError(
-                f"The model's input {self.into} is {self.port}. Leave out input.image_size and input.channels, or make them fit."
+                f"The model's input {self.into} is {self.port}. "
+                "Leave out input.image_size and input.channels, or make them fit."
             )
         return own or size, depth or channels or 3
 
@@ -66,7 +68,8 @@ class Pixels(Adapter):
         wanted = (None, *(self._size or (None, None)), self._channels)
         if not images.shape.is_compatible_with(wanted):
             raise InputError(
-                f"preprocess gives images of {shape_text(images.shape[1:])}, but the model takes {shape_text(wanted[1:])}. "
+                f"preprocess gives images of {shape_text(images.shape[1:])}, "
+                f"but the model takes {shape_text(wanted[1:])}. "
                 "End it with a crop, pad or resize to that size."
             )
         return images if images.shape[1:].is_fully_defined() else tf.ensure_shape(images, wanted)

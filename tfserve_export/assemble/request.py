@@ -1,6 +1,6 @@
 """Everything that a request carries, and how it reaches the model."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,6 @@ from tfserve_export.assemble.images import EncodedImages, Pixels
 from tfserve_export.config.schema import Config
 from tfserve_export.errors import InputError
 from tfserve_export.graph.build import Tensors
-from tfserve_export.graph.execute import reason
 from tfserve_export.phrases import listing
 from tfserve_export.tensors import Batch, Port, Spec, row_count
 
@@ -53,16 +52,11 @@ class Request:
             {self._public(alias): values for alias, values in self.adapter.examples().items()} if self.adapter else {}
         )
 
-    def reference(self, request: Batch) -> Batch:
+    def reference(self, request: Batch, names: Sequence[str]) -> Batch:
         """What the model gets from as much of a request as is given, computed without the served graph."""
         own = self._own(request)
         direct = {alias: own[alias] for alias in self._direct if alias in own}
-        try:
-            return direct | ({self.adapter.into: self.adapter.reference(own)} if self.adapter else {})
-        except tf.errors.OpError as cause:
-            raise InputError(
-                f"The examples cannot be preprocessed: {reason(cause)}. Check preprocess and verify.samples."
-            ) from cause
+        return direct | ({self.adapter.into: self.adapter.reference(own, names)} if self.adapter else {})
 
     def completed(self, request: Batch, model_inputs: Batch) -> Batch:
         """A whole request, from part of one and the inputs that the model was tried on."""
@@ -100,7 +94,8 @@ def _adapter(config: Config, ports: Mapping[str, Port]) -> Adapter | None:
         if given.kind == "jpeg" and not config.preprocess:
             return None  # the graph decodes by itself
         raise InputError(
-            f"The model's input {into} takes bytes, which it decodes by itself. To preprocess instead, cut it after its decoder with model.inputs."
+            f"The model's input {into} takes bytes, which it decodes by itself. "
+            "To preprocess instead, cut it after its decoder with model.inputs."
         )
     kind = {"jpeg": EncodedImages, "tensor": Pixels, "dense": Features}[given.kind]
     return kind(config, into, ports[into])

@@ -53,7 +53,8 @@ class Wrapping:
                 replies["classify"] = CLASSIFY, {"inputs": serialized["examples"]}, self.head.classification(outputs)
             if "regress" in methods:
                 replies["regress"] = REGRESS, {"inputs": serialized["examples"]}, self.head.regression(outputs)
-            signatures, fetched = {}, {}
+            signatures = {}
+            fetched: Tensors = {}
             for key, (method, fed, results) in replies.items():
                 results = {alias: tf.identity(each, f"{key}/{op_name(alias)}") for alias, each in results.items()}
                 fetched |= {f"{key}/{alias}": each for alias, each in results.items()}
@@ -80,14 +81,16 @@ class Wrapping:
         own = self.head.reply(outputs)
         if unknown := self.config.signature.aliases.keys() - {*own, *self.request.own_aliases}:
             raise InputError(
-                f"signature.aliases: nothing is called {listing(sorted(unknown))}. There are: {listing([*self.request.own_aliases, *own])}."
+                f"signature.aliases: nothing is called {listing(sorted(unknown))}. There are: "
+                f"{listing([*self.request.own_aliases, *own])}."
             )
         reply = {alias: inputs[alias] for alias in self.request.keys} | {
             self._public(alias): each for alias, each in own.items()
         }
         if len(reply) < len(own) + len(self.request.keys):
             raise InputError(
-                f"Two outputs would have one name, among {listing(reply)}. Rename one in signature.keys or signature.aliases."
+                f"Two outputs would have one name, among {listing(reply)}. "
+                "Rename one in signature.keys or signature.aliases."
             )
         return reply
 
@@ -109,7 +112,8 @@ def _parsed(serialized: tf.Tensor, specs: Mapping[str, Spec]) -> Tensors:
     for alias, spec in specs.items():
         if not spec.shape or None in spec.shape[1:]:
             raise InputError(
-                f"signature.methods: a tf.Example holds inputs of a fixed shape, but {alias} is {spec}. Set input.shape."
+                f"signature.methods: a tf.Example holds inputs of a fixed shape, but {alias} is {spec}. "
+                "Set input.shape."
             )
         dtype = tf.as_dtype(spec.dtype)
         features[alias] = tf.io.FixedLenFeature(

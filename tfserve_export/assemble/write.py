@@ -2,10 +2,10 @@
 
 import json
 import shutil
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
@@ -14,6 +14,7 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from tfserve_export import layout
 from tfserve_export.assemble.wrapping import Servable
+from tfserve_export.graph.execute import new_session
 from tfserve_export.graph.graph import Graph
 from tfserve_export.graph.inline import paste
 from tfserve_export.graph.network import SETUP_DONE, Network, resource_name
@@ -22,15 +23,16 @@ from tfserve_export.tensors import DEFAULT_SIGNATURE, Port
 
 v1 = tf.compat.v1
 
-# Constants are faster, as kernels can keep them in their own layout, but loading copies a graph several times over.
-MAX_CONSTANT_BYTES = 128_000_000
+# A constant saves a read and a change of layout in every request, which small layers feel. But loading copies it a
+# dozen times over, so the smallest weights share a budget and the rest stay variables.
+CONSTANT_BUDGET_BYTES = 1_000_000
 # oneDNN lays a constant matrix out for the first batch size that it sees, and converts it anew for every other.
-_MAX_MATRIX_BYTES = 64_000
+MAX_CONSTANT_MATRIX_BYTES = 64_000
 _SETUP = "setup"
 
 
 def write_saved_model(servable: Servable, folder: Path, *, constants: bool, collections: bool) -> None:
-    """With `constants`, small models hold their weights in the graph. `collections` are those of Cloud ML."""
+    """With `constants`, small weights go into the graph. `collections` are those of Cloud ML."""
     network = servable.network.copy()
     setup = network.setup
     paste(
@@ -40,7 +42,8 @@ def write_saved_model(servable: Servable, folder: Path, *, constants: bool, coll
         setup.nodes,
     )
     network.functions |= setup.functions
-    frozen = _freeze(network) if constants and network.weight_bytes() <= MAX_CONSTANT_BYTES else {}
+    if constants:
+        _freeze(network)
 
     saved = SavedModel(saved_model_schema_version=1)
     meta = saved.meta_graphs.add()
@@ -49,7 +52,7 @@ def write_saved_model(servable: Servable, folder: Path, *, constants: bool, coll
     meta.meta_info_def.tags.append(tf.saved_model.SERVING)
     meta.meta_info_def.tensorflow_version = tf.__version__
     meta.meta_info_def.stripped_default_attrs = True
-    _add_graph(meta.graph_def, network, frozen)
+    _add_graph(meta.graph_def, network)
     if SETUP_DONE in setup:
         meta.collection_def["saved_model_main_op"].node_list.value.append(f"{_SETUP}/{SETUP_DONE}")
     for key, signature in servable.signatures.items():
@@ -65,13 +68,20 @@ def write_saved_model(servable: Servable, folder: Path, *, constants: bool, coll
     (folder / layout.GRAPH_FILES[0]).write_bytes(saved.SerializeToString())
 
 
-def _freeze(network: Network) -> dict[str, np.ndarray]:
-    """Turn into constants the weights that are only ever read whole. Their values, by node, are filled in last."""
-    consumers, frozen = network.consumers(), {}
-    handles = network.of_type("VarHandleOp")
-    names = [resource_name(node) for node in handles]
-    for handle, name in zip(handles, names, strict=True):
-        carriers = [handle]
+def _freeze(network: Network) -> None:
+    """Turn into constants the small weights that are only ever read whole."""
+    consumers, handles = network.consumers(), network.of_type("VarHandleOp")
+    uses = Counter(map(resource_name, handles))
+    weights = {
+        node.name: network.weights[name]
+        for node in handles
+        if (name := resource_name(node)) in network.weights and uses[name] == 1
+    }
+    budget = CONSTANT_BUDGET_BYTES
+    for handle in (network[name] for name in sorted(weights, key=lambda name: weights[name].nbytes)):
+        value, carriers = weights[handle.name], [handle]
+        if value.nbytes > (min(budget, MAX_CONSTANT_MATRIX_BYTES) if value.ndim == 2 else budget):
+            continue
         for carrier in carriers:
             carriers += [
                 node
@@ -79,19 +89,13 @@ def _freeze(network: Network) -> dict[str, np.ndarray]:
                 if node.op in ("Identity", "Enter") and node.input[0] == f"{carrier.name}:0"
             ]
         users = [node for carrier in carriers for node in consumers[carrier.name] if node not in carriers]
-        if name not in network.weights or names.count(name) > 1 or any(node.op != "ReadVariableOp" for node in users):
-            continue
-        products = [reader for node in users for reader in consumers[node.name] if "MatMul" in reader.op]
-        if products and network.weights[name].nbytes > _MAX_MATRIX_BYTES:
-            continue
-        dtype = handle.attr["dtype"]
-        network.put(handle.name, "Const", dtype=dtype)
-        for node in carriers[1:]:
-            network.edit(node.name).attr["T"].CopyFrom(dtype)
-        for node in users:
-            network.put(node.name, "Identity", node.input[0], T=dtype)
-        frozen[handle.name] = network.weights.pop(name)
-    return frozen
+        if all(node.op == "ReadVariableOp" for node in users):
+            budget -= value.nbytes
+            network.put_const(handle.name, network.weights.pop(resource_name(handle)))
+            for node in carriers[1:]:
+                network.edit(node.name).attr["T"].CopyFrom(handle.attr["dtype"])
+            for node in users:
+                network.put(node.name, "Identity", node.input[0], T=handle.attr["dtype"])
 
 
 def _write_variables(network: Network, meta: MetaGraphDef, folder: Path) -> None:
@@ -109,15 +113,14 @@ def _write_variables(network: Network, meta: MetaGraphDef, folder: Path) -> None
     handles = (node for node in network.of_type("VarHandleOp") if resource_name(node) in variables)
     for node in handles:
         network.put(node.name, "Identity", variables[resource_name(node)].handle.name, T=tf.resource)
-    with tf.device("CPU"):
-        names = list(network.weights)
-        tensors = [tf.constant(value) for value in network.weights.values()]
-        tf.raw_ops.SaveV2(
-            prefix=str(folder / layout.VARIABLES),
-            tensor_names=names,
-            shape_and_slices=[""] * len(names),
-            tensors=tensors,
+    with tf.Graph().as_default() as graph:  # fed to a session, which needs no copy of them
+        feeds = {v1.placeholder(tf.as_dtype(value.dtype)): value for value in network.weights.values()}
+        prefix, names = str(folder / layout.VARIABLES), list(network.weights)
+        save = tf.raw_ops.SaveV2(
+            prefix=prefix, tensor_names=names, shape_and_slices=[""] * len(names), tensors=list(feeds)
         )
+    with new_session(graph, optimize=False, patient=True) as session:
+        session.run(save, feeds)
 
 
 def _write_assets(network: Network, meta: MetaGraphDef, folder: Path) -> None:
@@ -131,13 +134,10 @@ def _write_assets(network: Network, meta: MetaGraphDef, folder: Path) -> None:
         meta.collection_def["saved_model_assets"].any_list.value.add().Pack(asset)  # where TensorFlow 1 looks
 
 
-def _add_graph(proto: GraphDef, graph: Graph, frozen: dict[str, np.ndarray]) -> None:
+def _add_graph(proto: GraphDef, graph: Graph) -> None:
     proto.versions.producer = graph.producer
     proto.node.extend(graph.nodes.values())
     proto.library.function.extend(graph.functions.values())
-    for node in proto.node:
-        if node.name in frozen:
-            node.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(frozen[node.name]))
     for nodes in (proto.node, *(function.node_def for function in proto.library.function)):
         _strip_default_attrs(nodes)
 

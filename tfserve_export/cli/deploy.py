@@ -1,7 +1,6 @@
 """Check a version, upload it, deploy it to a Vertex AI endpoint, and replay its sample request there."""
 
 import argparse
-from dataclasses import asdict
 
 from tfserve_export import layout
 from tfserve_export.cli.options import needs_extra, parser_for, positive
@@ -28,11 +27,14 @@ def main(arguments: list[str]) -> int:
     if options.dry_run:
         _show_commands(plan, findings, as_json=options.json)
     elif options.json:
-        resources = {"created": deployment.created, "displaced": deployment.displaced, "findings": findings}
         show_json(
-            {"endpoint": deployment.endpoint}
-            | {key: [asdict(each) for each in items] for key, items in resources.items()}
-        )  # type: ignore[attr-defined]
+            {
+                "endpoint": deployment.endpoint,
+                "created": deployment.created,
+                "displaced": deployment.displaced,
+                "findings": findings,
+            }
+        )
     else:
         say(f"Deployed {plan.display_name} to {deployment.endpoint}", "bold green")
         show_findings(findings)
@@ -109,7 +111,7 @@ def _show_commands(plan: Plan, findings: list[Finding], *, as_json: bool) -> Non
             {
                 "image_commands": plan.image_commands(),
                 "commands": plan.commands(),
-                "findings": [asdict(each) for each in findings],
+                "findings": findings,
             }
         )
         return

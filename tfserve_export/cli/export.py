@@ -10,8 +10,9 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from tfserve_export.cli import terminal
-from tfserve_export.config.arguments import for_hydra
+from tfserve_export.config.arguments import as_typed, for_hydra
 from tfserve_export.config.compose import hydra_ready, to_config
+from tfserve_export.errors import ExportError
 from tfserve_export.paths import CONF
 from tfserve_export.report import Export
 from tfserve_export.sweep.outcome import record
@@ -34,13 +35,17 @@ def main(arguments: list[str]) -> int:
 def job(composed: DictConfig) -> None:
     context = HydraConfig.get()
     if context.mode != RunMode.MULTIRUN:
-        export = _single(composed)
+        try:
+            export = _single(composed)
+        except ExportError as failure:  # here, or Hydra would add a line of its own
+            terminal.show_error(failure)
+            raise SystemExit(failure.exit_code) from None
         from tfserve_export.cli.summary import show_export
 
         show_export(export)
         return
     overrides = list(context.overrides.task)
-    terminal.say(f"Job {context.job.num}: {' '.join(each.removeprefix('++') for each in overrides)}", stderr=True)
+    terminal.say(f"Job {context.job.num}: {' '.join(map(as_typed, overrides))}", stderr=True)
     folder = Path(context.runtime.output_dir)
     record(folder, context.job.num, overrides, lambda: _trial(composed, folder))
 

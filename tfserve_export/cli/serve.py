@@ -74,7 +74,8 @@ def _preview(base: Path, options: argparse.Namespace) -> None:
         repository = stack.enter_context(Repository(base, lambda line: say(line, stderr=True)))
         if options.grpc_port is not None:
             say(
-                f"gRPC at grpc://{host}:{stack.enter_context(grpc_server(repository, f'{host}:{options.grpc_port}', limit))}"
+                "gRPC at "
+                f"grpc://{host}:{stack.enter_context(grpc_server(repository, f'{host}:{options.grpc_port}', limit))}"
             )
         say(f"REST at http://{host}:{port} (a preview for development; Ctrl+C stops it)", "bold")
         for newest in list(layout.versions(base).values())[-1:]:

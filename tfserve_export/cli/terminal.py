@@ -8,6 +8,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import asdict, is_dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -62,7 +63,7 @@ def show_error(failure: ExportError) -> None:
 
 
 def show_json(document: Any) -> None:
-    print(json.dumps(document, indent=2, default=str))
+    print(json.dumps(document, indent=2, default=lambda value: asdict(value) if is_dataclass(value) else str(value)))  # type: ignore[arg-type]
 
 
 def short(path: Path) -> Path:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from tfserve_export.config.recipes import GROUPS
@@ -22,6 +23,14 @@ _ALREADY_HYDRA = re.compile(r"null|'.*'|\".*\"|(choice|range)\(.*\)")
 def for_hydra(arguments: Sequence[str]) -> list[str]:
     sweeping = not {"-m", "--multirun", "hydra.mode=MULTIRUN"}.isdisjoint(arguments)
     return [_translate(argument, sweeping) for argument in arguments]
+
+
+def as_typed(override: str) -> str:
+    """One job's override, as an argument that means the same without -m."""
+    parsed = OverridesParser.create().parse_override(override)
+    if parsed.key_or_group in TEXT_KEYS and isinstance(text := parsed.value(), str) and "${" not in text:
+        return f"{parsed.key_or_group}={text}"
+    return override.removeprefix("++")
 
 
 def _translate(argument: str, sweeping: bool) -> str:

@@ -73,7 +73,7 @@ def _read(file: Path) -> dict[Any, Any]:
     return {key: value for key, value in sections.items() if value is not None}
 
 
-def _without_empty(key: str, section: Any) -> Any:
+def _without_empty(key: object, section: Any) -> Any:
     """A heading with nothing under it means nothing, not null."""
     if key != "model" or not isinstance(section, dict):
         return section

@@ -78,7 +78,7 @@ class Model(Section):
     batch: Literal["auto", "loop", "add"] | Count = "auto"
     layers: tuple[Layer, ...] = ()
     variables: dict[Role, str] = {}
-    target: str | None = Field(None, alias="_target_")
+    target: str | None = Field(default=None, alias="_target_")
     arguments: dict[str, Any] = {}
 
     @model_validator(mode="before")
@@ -187,7 +187,7 @@ class Serving(Section):
 class Config(Section):
     source: SourcePath | None = None
     name: Annotated[str, AfterValidator(_folder_name)] | None = None
-    export_dir: LocalPath = Field(Path("exports"), validate_default=True)
+    export_dir: LocalPath = Field(default=Path("exports"), validate_default=True)
     version: Literal["next", "step"] | Whole = "next"
     input: Input = Input()
     preprocess: tuple[Step, ...] = ()
@@ -210,6 +210,9 @@ class Config(Section):
         if self.input.kind == "dense" and self.preprocess:
             raise ValueError("preprocess is for images; with input=dense, use input.mean and input.scale")
         return self
+
+    def optimizing(self, **choices: bool) -> Self:
+        return self.model_copy(update={"optimize": self.optimize.model_copy(update=choices)})
 
     def as_data(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=True)

@@ -82,7 +82,8 @@ class Columns:
         if size is not None and len(left) != size:
             raise InputError(
                 f"{self._file} has {counted(len(left), 'column')} for the input {alias}, which takes {size}: "
-                f"{listing((self._header[column] for column in left), 20)}. Remove the others; labels go in a column headed {label}."
+                f"{listing((self._header[column] for column in left), 20)}. Remove the others; "
+                f"labels go in a column headed {label}."
             )
         return left
 

@@ -73,7 +73,8 @@ def _from_table(file: Path, wanted: str | None) -> list[str]:
     if len(named) != 1 and (wanted or len(texts) > 1):
         headers = listing(column[0] for column in columns)
         raise InputError(
-            f"labels.file: cannot tell which column of {file} has the names ({headers}). Set labels.column to its header."
+            f"labels.file: cannot tell which column of {file} has the names ({headers}). "
+            "Set labels.column to its header."
         )
     start = int(not indices[0].isdecimal() if indices else bool(named))
     names = (named or texts)[0][start:]
@@ -110,6 +111,7 @@ def _by_index(file: Path, entries: list[tuple[int, str]]) -> list[str]:
     for expected, (index, _) in enumerate(entries, first):
         if index != expected:
             raise InputError(
-                f"labels.file: the indices in {file} must count up without gaps, but {index} stands where {expected} should."
+                f"labels.file: the indices in {file} must count up without gaps, "
+                f"but {index} stands where {expected} should."
             )
     return [name for _, name in entries]

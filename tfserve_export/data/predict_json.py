@@ -75,7 +75,8 @@ def _read_columns(inputs: Any, specs: Mapping[str, Spec]) -> Batch:
     if not _is_named(inputs):
         if len(specs) != 1:
             raise RequestError(
-                "inputs is a plain value/list, but expecting an object as multiple input tensors required as per tensorinfo_map"
+                "inputs is a plain value/list, but expecting an object as multiple input tensors required as per "
+                "tensorinfo_map"
             )
         inputs = dict.fromkeys(specs, inputs)
     for alias in specs:
@@ -88,7 +89,8 @@ def _read_rows(instances: list[Any], specs: Mapping[str, Spec]) -> Batch:
     are_named = _is_named(instances[0])
     if not are_named and len(specs) != 1:
         raise RequestError(
-            "instances is a plain list, but expecting list of objects as multiple input tensors required as per tensorinfo_map"
+            "instances is a plain list, but expecting list of objects as multiple input tensors required as per "
+            "tensorinfo_map"
         )
     columns: dict[str, list[np.ndarray]] = {alias: [] for alias in specs}
     for index, instance in enumerate(instances):
@@ -107,7 +109,8 @@ def _read_rows(instances: list[Any], specs: Mapping[str, Spec]) -> Batch:
         if any(len(column) <= index for column in columns.values()):
             keys = ",".join(sorted(specs))
             raise RequestError(
-                f"Failed to process element: {index} of 'instances' list. {shown(instance)} keys must be equal to: {keys}"
+                f"Failed to process element: {index} of 'instances' list. "
+                f"{shown(instance)} keys must be equal to: {keys}"
             )
     return {alias: np.stack(column) for alias, column in columns.items()}
 

@@ -88,7 +88,8 @@ class RecordReader:
         if [self.specs[alias].dtype for alias in aliases] != ["string"]:
             takes = listing(f"{alias} {self.specs[alias]}" for alias in aliases)
             raise InputError(
-                f"{file}: the model takes {takes}, not a file's bytes. Give CSV or JSON Lines, or export with input=jpeg."
+                f"{file}: the model takes {takes}, not a file's bytes. "
+                "Give CSV or JSON Lines, or export with input=jpeg."
             )
         try:
             return Record(str(file), {aliases[0]: np.array(_whole(file), object)})
@@ -194,8 +195,9 @@ def sound_records(reader: RecordReader, path: Path) -> Iterator[Record]:
         raise InputError(f"{path} holds no examples. Give a folder of images, a CSV file or JSON Lines.")
 
 
-def first_samples(reader: RecordReader, path: Path, count: int, size: int = 32) -> list[Batch]:
-    return [stacked(run) for run in in_batches(islice(sound_records(reader, path), count), size)]
+def first_samples(reader: RecordReader, path: Path, count: int, size: int = 32) -> list[list[Record]]:
+    """In runs that can be stacked."""
+    return list(in_batches(islice(sound_records(reader, path), count), size))
 
 
 def _shapes(record: Record) -> dict[str, tuple[int, ...]]:

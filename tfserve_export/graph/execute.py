@@ -11,6 +11,7 @@ from tfserve_export.graph.graph import PASS_THROUGH, Graph
 from tfserve_export.graph.network import SETUP_DONE, Network, resource_name
 from tfserve_export.graph.nodes import as_shape, attr, data_inputs, make_node, node_name
 from tfserve_export.graph.screen import is_pure
+from tfserve_export.memory import return_free_memory
 from tfserve_export.tensors import Batch, Shape, as_array
 
 v1 = tf.compat.v1
@@ -35,9 +36,10 @@ def reason(error: Exception) -> str:
     return re.sub(r"\{\{.*?\}\} ?", "", sentence)[:400].rstrip(". ") + (f" (at {place})" if node else "")
 
 
-def new_session(graph: tf.Graph, *, optimize: bool = True) -> Any:
-    """A session on the CPU, in which no run can hang."""
-    config = v1.ConfigProto(device_count={"GPU": 0}, operation_timeout_in_ms=TIMEOUT_SECONDS * 1000)
+def new_session(graph: tf.Graph, *, optimize: bool = True, patient: bool = False) -> Any:
+    """A session on the CPU, in which no run can hang unless it is `patient`."""
+    return_free_memory()
+    config = v1.ConfigProto(device_count={"GPU": 0}, operation_timeout_in_ms=0 if patient else TIMEOUT_SECONDS * 1000)
     config.graph_options.rewrite_options.disable_meta_optimizer = not optimize
     return v1.Session(graph=graph, config=config)
 
@@ -97,7 +99,8 @@ class Runner:
         self._inputs, self._outputs = network.inputs, network.outputs
         loader = network.setup.copy()
         feeds = {f"{_LOAD}/{tensor}": str(file) for tensor, file in network.assets.items()}
-        values, assignments = {}, []
+        values: dict[str, np.ndarray] = {}
+        assignments = []
         handles = {resource_name(node): node for graph in (network, loader) for node in graph.of_type("VarHandleOp")}
         for name, weight in network.weights.items():
             dtype = attr(handles[name], "dtype")

@@ -11,6 +11,7 @@ from tensorflow.core.framework.node_def_pb2 import NodeDef
 
 from tfserve_export.graph.graph import Graph
 from tfserve_export.graph.nodes import attr, node_name
+from tfserve_export.memory import on_own_pages
 from tfserve_export.tensors import Port
 
 SETUP_DONE = "setup_done"
@@ -83,7 +84,7 @@ class Network(Graph):
         name = self.unused_name(wish)
         while name in self.weights:
             name = self.unused_name(f"{name}_")
-        self.weights[name] = value
+        self.weights[name] = on_own_pages(value)
         dtype, shape = tf.as_dtype(value.dtype), tf.TensorShape(value.shape)
         return self.add(name, "VarHandleOp", shared_name=name, dtype=dtype, shape=shape)
 
@@ -99,6 +100,3 @@ class Network(Graph):
         if SETUP_DONE not in self.setup:
             self.setup.add(SETUP_DONE, "NoOp")
         self.setup.edit(SETUP_DONE).input.append(f"^{node_name(op)}")
-
-    def weight_bytes(self) -> int:
-        return sum(value.nbytes for value in self.weights.values())

@@ -27,23 +27,29 @@ class Decoder:
         return image
 
     def _jpeg(self, data: tf.Tensor) -> tf.Tensor:
-        height, width, _ = tf.unstack(tf.io.extract_jpeg_shape(data, tf.int64), 3)
-        with tf.control_dependencies([self._within_limit(height * width)]):
-            decode = partial(tf.raw_ops.DecodeJpeg, contents=data, channels=self.channels, **self.jpeg_options)
+        height, width, depth = tf.unstack(tf.io.extract_jpeg_shape(data, tf.int64), 3)
+
+        def decode(channels: int) -> tf.Tensor:
+            at = partial(tf.raw_ops.DecodeJpeg, contents=data, channels=channels, **self.jpeg_options)
             if not self.min_side:
-                return decode()
+                return at()
             side = tf.minimum(height, width)
-            return tf.case(
-                [(side >= ratio * self.min_side, partial(decode, ratio=ratio)) for ratio in (8, 4, 2)], decode
-            )
+            return tf.case([(side >= ratio * self.min_side, partial(at, ratio=ratio)) for ratio in (8, 4, 2)], at)
+
+        with tf.control_dependencies([self._within_limit(height * width)]):
+            if self.channels != 1:
+                return decode(self.channels)
+            return tf.cond(depth < 4, lambda: decode(1), lambda: _grey(decode(3)))  # libjpeg cannot make CMYK grey
 
     def _other(self, data: tf.Tensor) -> tf.Tensor:
         with tf.control_dependencies([self._within_limit(_declared_pixels(data))]):
             decode = partial(tf.raw_ops.DecodeImage, contents=data, expand_animations=False)
             if self.channels != 1:
                 return decode(channels=self.channels)
-            # TensorFlow will not decode a GIF as grey.
-            return tf.cond(_starts_with(data, b"GIF8"), lambda: _grey(decode(channels=3)), lambda: decode(channels=1))
+            # Of these, TensorFlow decodes only PNG as grey.
+            return tf.cond(
+                _starts_with(data, b"\x89PNG"), lambda: decode(channels=1), lambda: _grey(decode(channels=3))
+            )
 
     def _within_limit(self, pixels: tf.Tensor) -> tf.Operation:
         message = f"The image has more than {self.max_pixels} pixels (input.max_pixels):"

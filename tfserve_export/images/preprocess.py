@@ -86,7 +86,7 @@ def _crop(step: steps.Crop, images: tf.Tensor) -> tf.Tensor:
             spans.append(slice(start, start + step.size[axis]))
         else:  # rounds as tf.image.central_crop does
             exact = side if isinstance(side, int) else tf.cast(side, tf.float64)
-            margin = (exact - exact * step.fraction) / 2
+            margin = (exact - exact * (step.fraction or 1)) / 2
             start = int(margin) if isinstance(side, int) else tf.cast(margin, tf.int32)
             spans.append(slice(start, side - start))
     return images[:, spans[0], spans[1]]

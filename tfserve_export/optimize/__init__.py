@@ -10,11 +10,9 @@ from tfserve_export.optimize.spectral import convolve_spectrally
 PASSES = (remove_idle_ops, fold_constants, fold_affine, pool_after_projection, expand_lrn, convolve_spectrally)
 
 
-def optimized(source: Network, *, keep_small: bool = False) -> Network:
+def optimize(network: Network, *, keep_small: bool = False) -> None:
     """With `keep_small`, leave out the pass that stores a second copy of some kernels."""
-    network = source.copy()
     for rewrite in PASSES:
         if not (keep_small and rewrite is convolve_spectrally):
             rewrite(network)
             network.prune()
-    return network

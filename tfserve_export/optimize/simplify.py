@@ -31,7 +31,7 @@ _ARITHMETIC = {
 
 
 def remove_idle_ops(network: Network) -> None:
-    """Drop debugging ops, copies and control edges that order nothing. Each keeps TensorFlow from fusing its neighbours."""
+    """Drop debugging ops, copies and idle control edges. Each keeps TensorFlow from fusing its neighbours."""
     if debugging := network.of_type(*_DEBUG_OPS):
         network.drop_controls({node.name for node in debugging})
         for node in debugging:
@@ -44,7 +44,7 @@ def remove_idle_ops(network: Network) -> None:
             kept = [edge for edge in waits if not _is_idle(network, edge, framed)]
             if len(kept) < len(waits):
                 network.edit(node.name).input[:] = data_inputs(node) + kept
-    copies = {}
+    copies: dict[str, str] = {}
     for node in network.in_order():
         if (node.op in PASS_THROUGH or node.op == "IdentityN") and node.name not in framed and not control_inputs(node):
             copies |= {f"{node.name}:{index}": copies.get(edge, edge) for index, edge in enumerate(node.input)}

@@ -11,7 +11,7 @@ from tfserve_export.errors import CheckFailed
 from tfserve_export.findings import error
 from tfserve_export.graph.execute import RUN_ERRORS, Runner, reason
 from tfserve_export.graph.network import Network
-from tfserve_export.optimize import optimized
+from tfserve_export.optimize import optimize
 from tfserve_export.rewrite import dropout
 from tfserve_export.rewrite.batch import batched_variants, looped_variant
 from tfserve_export.rewrite.probe import Probe
@@ -19,15 +19,16 @@ from tfserve_export.rewrite.retired import replace_retired
 from tfserve_export.tensors import row_count, take
 
 
-def servable(source: Network, probe: Probe, config: Config) -> Network:
-    network = source.copy()
+def servable(network: Network, probe: Probe, config: Config) -> Network:
+    """This uses `network` up, so that weights which a pass replaces are freed."""
     dropout.remove_disabled(network)
     replace_retired(network)
+    if config.optimize.rewrite:
+        optimize(network, keep_small=config.optimize.weights != "float32")
     faults: list[str] = []
-    for base in _bases(network, config):
-        for candidate in _with_free_batch(base, probe, loop=config.model.batch == "loop"):
-            if not (faults := disproof(candidate, probe, config.verify.tolerance)):
-                return candidate
+    for candidate in _with_free_batch(network, probe, loop=config.model.batch == "loop"):
+        if not (faults := disproof(candidate, probe, config.verify.tolerance)):
+            return candidate
     message = f"A row's answer in a batch is not the answer that the source gives it alone: {'; '.join(faults)}."
     remedy = (
         "Is batch norm in training mode? Bind its switch in model.constants. "
@@ -37,7 +38,7 @@ def servable(source: Network, probe: Probe, config: Config) -> Network:
 
 
 def disproof(network: Network, probe: Probe, tolerance: Tolerance) -> list[str]:
-    """How the network's answers differ from the source's: on all rows at once, on one alone, and past each threshold."""
+    """How the network's answers differ from the source's: on all rows, on one alone, and at each threshold."""
     count = row_count(probe.trial.inputs)
     batches = [np.arange(size) % count for size in (count, *network.batch_thresholds)] + [np.array([count - 1])]
     try:
@@ -49,13 +50,6 @@ def disproof(network: Network, probe: Probe, tolerance: Tolerance) -> list[str]:
     except RUN_ERRORS as cause:
         return [reason(cause)]
     return []
-
-
-def _bases(network: Network, config: Config) -> Iterator[Network]:
-    if config.optimize.rewrite:
-        yield optimized(network, keep_small=config.optimize.weights != "float32")
-        network.optimizations.append("None: with them, answers left the tolerance.")
-    yield network
 
 
 def _with_free_batch(network: Network, probe: Probe, *, loop: bool) -> Iterator[Network]:

@@ -54,7 +54,10 @@ def _only_carrying(graph: Graph, updates: list[NodeDef]) -> set[str]:
 
 
 def _refuse(updates: list[NodeDef]) -> None:
-    message = f"The outputs depend on writing a variable, so each request would change the next: {listing(node.name for node in updates)}."
+    message = (
+        "The outputs depend on writing a variable, so each request would change the next: "
+        f"{listing(node.name for node in updates)}."
+    )
     raise CheckFailed(
         [error("ops", message, "Name that state in model.inputs and model.outputs, or bind it in model.constants.")]
     )

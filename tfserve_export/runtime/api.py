@@ -1,6 +1,7 @@
 """TensorFlow Serving's Predict, Classify and Regress calls, on its own messages."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -25,7 +26,8 @@ def predict(model: Model, request: PredictRequest) -> PredictResponse:
     signature, wanted = model.signatures[key], list(request.output_filter)
     if set(request.inputs) != set(signature.inputs):
         raise RequestError(
-            f"input size does not match signature: got {listing(sorted(request.inputs))}, but expected {listing(signature.inputs)}"
+            "input size does not match signature: "
+            f"got {listing(sorted(request.inputs))}, but expected {listing(signature.inputs)}"
         )
     if len(set(wanted)) < len(wanted) or not set(wanted) <= set(signature.outputs):
         raise RequestError(f"output_filter must name distinct outputs among {listing(signature.outputs)}")
@@ -55,7 +57,8 @@ def classify(model: Model, request: ClassificationRequest) -> ClassificationResp
             or values.shape != next(iter(outputs.values())).shape
         ):
             raise RequestError(
-                f"Expected {alias} to be [batch_size num_classes], as strings for classes and floats for scores, but got {shape_text(values.shape)}"
+                f"Expected {alias} to be [batch_size num_classes], as strings for classes and floats for scores, "
+                f"but got {shape_text(values.shape)}"
             )
     shape = next(iter(outputs.values())).shape
     rows = zip(outputs.get("classes", np.full(shape, b"", object)), outputs.get("scores", np.zeros(shape)), strict=True)
@@ -80,7 +83,8 @@ def regress(model: Model, request: RegressionRequest) -> RegressionResponse:
     values = model.run({"inputs": examples}, key)["outputs"]
     if values.dtype != np.float32 or values.shape not in ((len(examples),), (len(examples), 1)):
         raise RequestError(
-            f"Expected output Tensor to be float [batch_size] or [batch_size, 1], but got {values.dtype} {shape_text(values.shape)}"
+            "Expected output Tensor to be float [batch_size] or [batch_size, 1], "
+            f"but got {values.dtype} {shape_text(values.shape)}"
         )
     return RegressionResponse(
         model_spec={"signature_name": key}, result={"regressions": [{"value": value} for value in values.flat]}
@@ -121,7 +125,7 @@ def example_input(examples: Iterable[tf.train.Example]) -> Input:
     return Input(example_list={"examples": list(examples)})
 
 
-def _flat(values: np.ndarray) -> list[object]:
+def _flat(values: np.ndarray) -> list[Any]:
     return (values.astype(np.int64) if values.dtype == bool else values).ravel().tolist()
 
 

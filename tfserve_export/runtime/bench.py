@@ -9,7 +9,7 @@ import numpy as np
 
 from tfserve_export import layout
 from tfserve_export.data.codec import RequestError
-from tfserve_export.data.records import RecordReader, first_samples
+from tfserve_export.data.records import RecordReader, first_samples, stacked
 from tfserve_export.errors import InputError
 from tfserve_export.graph.examples import NothingRuns
 from tfserve_export.runtime.model import Model
@@ -38,9 +38,11 @@ def bench(
     if not all(port.shape is None or port.has_free_batch for port in signature.inputs.values()):
         raise InputError(f"{key} has no free batch axis, so there are no batch sizes to compare. {REEXPORT}")
     if samples:
-        given = first_samples(
-            RecordReader(signature.inputs, signature.keys), samples, max(batch_sizes), max(batch_sizes)
-        )[0]
+        given = stacked(
+            first_samples(RecordReader(signature.inputs, signature.keys), samples, max(batch_sizes), max(batch_sizes))[
+                0
+            ]
+        )
     else:
         given = recorded_requests(saved.folder).get(key, {})
     timings = []

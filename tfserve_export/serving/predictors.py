@@ -135,5 +135,6 @@ class _Grpc:
             if cause.code() in (grpc.StatusCode.INVALID_ARGUMENT, grpc.StatusCode.RESOURCE_EXHAUSTED):
                 raise RequestError(cause.details()) from cause
             raise InputError(
-                f"{self._address} answered {cause.code().name}: {cause.details()}. Is the server running, with that gRPC port?"
+                f"{self._address} answered {cause.code().name}: {cause.details()}. "
+                "Is the server running, with that gRPC port?"
             ) from cause

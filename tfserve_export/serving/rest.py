@@ -81,7 +81,7 @@ def _answer(repository: Repository, method: str, target: str, body: bytes) -> by
     if not route["name"]:
         raise RequestError("Missing model name in request.")
     name, call = unquote(route["name"]), (route["call"] or "status").lower()
-    version, label = route["version"] and int(route["version"]), route["label"] and unquote(route["label"])
+    version, label = int(route["version"]) if route["version"] else None, unquote(route["label"] or "")
     if call == "status":
         return codec.dumps(_as_json(repository.status(name, version)))
     if call == "metadata":

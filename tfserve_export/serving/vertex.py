@@ -13,7 +13,8 @@ import requests
 from google.api_core.exceptions import GoogleAPIError
 from google.auth.credentials import AnonymousCredentials
 from google.auth.exceptions import GoogleAuthError
-from google.cloud import aiplatform_v1, storage
+from google.cloud import aiplatform_v1
+from google.cloud.storage import Client as StorageClient
 from google.protobuf.json_format import MessageToDict, ParseDict
 from google.protobuf.struct_pb2 import Value
 
@@ -88,7 +89,7 @@ class Deployment:
 
     def _upload(self) -> None:
         plan = self.plan
-        bucket = storage.Client(project=plan.project, **self._options).bucket(plan.bucket)
+        bucket = StorageClient(project=plan.project, **self._options).bucket(plan.bucket)
         for number, file in enumerate(plan.files, 1):
             self.progress(f"Uploading {file.name} ({number} of {len(plan.files)})")
             bucket.blob(plan.blob_name(file)).upload_from_filename(file)

@@ -36,7 +36,8 @@ class Plan:
         for flag, value in (("project", self.project), ("region", self.region)):
             if not re.fullmatch(r"[A-Za-z0-9][\w.:-]*" if flag == "project" else r"[A-Za-z0-9-]+", value):
                 raise InputError(
-                    f"--{flag} must be an ID such as {'my-project' if flag == 'project' else 'us-central1'}; found {value}."
+                    f"--{flag} must be an ID such as {'my-project' if flag == 'project' else 'us-central1'}; "
+                    f"found {value}."
                 )
 
     @property

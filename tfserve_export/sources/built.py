@@ -21,7 +21,8 @@ from tfserve_export.tensors import Shape, Spec
 def with_architecture(weights: Source, config: Config) -> Source:
     if weights.store is None:
         raise InputError(
-            f"source: {weights.location.path} has no variables to restore into model.layers or model._target_. Name a checkpoint, or use the file's own graph."
+            f"source: {weights.location.path} has no variables to restore into model.layers or model._target_. "
+            "Name a checkpoint, or use the file's own graph."
         )
     rows = config.model.batch if isinstance(config.model.batch, int) else None
     try:

@@ -19,6 +19,7 @@ _MOST = 12  # candidates
 _DEQUEUE = re.compile(r"QueueDequeue\w*|IteratorGetNext(Sync)?|Unstage")
 _BACKWARD = re.compile(r"(^|/)(gradients?(_\d+)?|gradient_tape)/")
 _BOOKKEEPING = re.compile(r".*(Summary|Save|Restore|Enqueue|Iterator|Dataset|Assert|NoOp|ShardedFilename|MergeV2).*")
+_LEFT_OVER = re.compile(r"(^|/)(switch_[tf] |save(_\d+)?/)|(Exit|Shape|Size)$")  # matched against "name op"
 _LOSS_SCOPE = re.compile(r"(?i)loss|cross_?entropy|xent|accuracy|zero_fraction|summar")
 _HEAVY = (
     *CONVOLUTIONS,
@@ -57,7 +58,8 @@ def find_candidates(graph: Graph) -> Candidates:
         if backward
         else _loose_ends(graph, forward) or _trained_outputs(graph, forward)
     )
-    needs, switches = {}, {}
+    needs: dict[str, list[str]] = {}
+    switches: dict[str, Any] = {}
     for output in outputs[:_MOST]:
         needs[output], its_switches = needs_of(graph, [output])
         switches |= its_switches
@@ -95,55 +97,63 @@ def needs_of(graph: Graph, outputs: Iterable[str], fed: Iterable[str] = ()) -> t
 def _loose_ends(graph: Graph, forward: set[str]) -> list[str]:
     """In a graph without training, what nothing else reads."""
     consumers = graph.consumers()
+    computed = (
+        node for node in graph.nodes.values() if node.name in forward and node.input and graph.output_types(node)
+    )
     return [
-        f"{name}:0"
-        for name, node in graph.nodes.items()
-        if name in forward and node.input and graph.output_types(node) and not _is_bookkeeping(node)
-        and not node.op.endswith(("Exit", "Shape", "Size")) and not re.search(r"(^|/)(switch_[tf]|save(_\d+)?/.*)$", name)
-        and all(_is_bookkeeping(consumer) for consumer in consumers[name])
-    ]  # fmt: skip
+        f"{node.name}:0"
+        for node in computed
+        if not (_is_bookkeeping(node) or _LEFT_OVER.search(f"{node.name} {node.op}"))
+        and all(map(_is_bookkeeping, consumers[node.name]))
+    ]
 
 
 def _trained_outputs(graph: Graph, forward: set[str]) -> list[str]:
     """In a training graph, where the chain after each last weighted op ends, before it meets the loss."""
+    consumers, ends = graph.consumers(), []
+    for last in _last_weighted(graph, forward):
+        new_data = forward - graph.ancestors([last.name])
+        chain = [last]
+        for node in chain:
+            following = [
+                reader
+                for reader in consumers[node.name]
+                if reader.name in forward
+                and reader not in chain
+                and _is_tail(reader, new_data - {node.name}, consumers[reader.name])
+            ]
+            chain += [reader for reader in following if reader.op in _ACTIVATIONS] or following
+            if not following:
+                ends.append(f"{node.name}:0")
+    return list(dict.fromkeys(ends))
+
+
+def _last_weighted(graph: Graph, forward: set[str]) -> list[NodeDef]:
     weights = graph.descendants((node.name for node in graph.of_type(*VARIABLES)), controls=False) - forward
     weighted = [
         node
         for node in graph.nodes.values()
         if node.name in forward
-        and not WRITE.fullmatch(node.op)
-        and any(node_name(edge) in weights for edge in data_inputs(node))
-    ]
-    weighted = [
-        node
-        for node in weighted
-        if node.op not in INTO_BRANCH_OR_LOOP and not _LOSS_SCOPE.search(node.name.rpartition("/")[0])
+        and not weights.isdisjoint(map(node_name, data_inputs(node)))
+        and not (_is_bookkeeping(node) or _is_loss(node) or node.op in INTO_BRANCH_OR_LOOP)
     ]
     weighted = [node for node in weighted if node.op in _HEAVY] or weighted
-    earlier = graph.ancestors(
-        edge for node in weighted for edge in data_inputs(node) if "NextIteration" not in graph[edge].op
+    earlier = graph.ancestors(edge for node in weighted for edge in data_inputs(node))
+    return [node for node in weighted if node.name not in earlier]
+
+
+def _is_tail(node: NodeDef, new_data: set[str], readers: list[NodeDef]) -> bool:
+    """Whether the node is still the model's: an op that models end with, fed by nothing new such as labels."""
+    if node.op == "Reshape":
+        return not _is_loss(node) and not any("CrossEntropy" in reader.op for reader in readers)
+    is_unnamed_copy = re.search(r"/Identity(_\d+)?$", node.name)
+    return (
+        node.op in _TAIL and not (_is_loss(node) or is_unnamed_copy) and new_data.isdisjoint(map(node_name, node.input))
     )
-    consumers = graph.consumers()
-    ends = []
-    for last in (node for node in weighted if node.name not in earlier):
-        upstream = graph.ancestors([last.name])
 
-        def continues(node: NodeDef, after: str, upstream: set[str] = upstream) -> bool:
-            """Whether the node is still the model's: an op that a model ends with, fed by nothing new."""
-            others = [edge for edge in node.input[: 1 if node.op == "Reshape" else None] if node_name(edge) != after]
-            is_own = all(node_name(edge) in upstream or node_name(edge) not in forward for edge in others)
-            feeds_loss = any("CrossEntropy" in each.op for each in consumers[node.name]) and node.op == "Reshape"
-            is_copy = re.search(r"/Identity(_\d+)?$", node.name)  # which nobody named
-            is_loss = feeds_loss or _LOSS_SCOPE.search(node.name.rpartition("/")[0])
-            return node.name in forward and node.op in _TAIL and is_own and not is_loss and not is_copy
 
-        chain = [last]
-        for node in chain:
-            following = [each for each in consumers[node.name] if continues(each, node.name) and each not in chain]
-            chain += [each for each in following if each.op in _ACTIVATIONS] or following
-            if not following:
-                ends.append(f"{node.name}:0")
-    return list(dict.fromkeys(ends))
+def _is_loss(node: NodeDef) -> bool:
+    return bool(_LOSS_SCOPE.search(node.name.rpartition("/")[0]))
 
 
 def _is_bookkeeping(node: NodeDef) -> bool:

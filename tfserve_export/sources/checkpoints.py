@@ -82,7 +82,8 @@ def graph_beside(checkpoint: Checkpoint) -> Path | None:
 
 
 def _is_v1_file(file: Path) -> bool:
-    if file.with_name(f"{file.name}.meta").exists():
+    """By its name too, so that a damaged one is reported as damaged."""
+    if re.search(r"\.ckpt(-\d+)?$", file.name) or file.with_name(f"{file.name}.meta").exists():
         return True
     with file.open("rb") as stream:
         stream.seek(max(file.stat().st_size - len(_TABLE_MAGIC), 0))

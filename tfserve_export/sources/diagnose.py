@@ -63,9 +63,15 @@ class _Doctor:
     def missing(self, variable: Wanted) -> str:
         shadow = variable.name + self._config.restore.ema_suffix
         if variable.name in self.saved:
-            return f"{variable.label} has no EMA shadow ({shadow}), which restore.ema=require demands. restore.ema=auto takes its raw value."
+            return (
+                f"{variable.label} has no EMA shadow ({shadow}), which restore.ema=require demands. "
+                "restore.ema=auto takes its raw value."
+            )
         if shadow in self.saved:
-            return f"{variable.label} was saved only as its EMA shadow, which restore.ema=never rules out. Use restore.ema=auto."
+            return (
+                f"{variable.label} was saved only as its EMA shadow, which restore.ema=never rules out. "
+                "Use restore.ema=auto."
+            )
         problem = f"{variable.name} {shape_text(variable.shape)} is not in the checkpoint."
         if self.scope_advice:
             return problem
@@ -74,7 +80,10 @@ class _Doctor:
         if not unused:
             return f"{problem} Nothing unused there has that shape: is this the right checkpoint?"
         unused.sort(key=lambda name: (-difflib.SequenceMatcher(None, name, variable.name).ratio(), len(name)))
-        return f"{problem} Of the same shape: {listing(unused, 3)}. Try restore.rename: {yaml_text({variable.label: unused[0]})}"
+        return (
+            f"{problem} Of the same shape: {listing(unused, 3)}. Try restore.rename: "
+            f"{yaml_text({variable.label: unused[0]})}"
+        )
 
     def misshapen(self, variable: Wanted, found: Shape) -> str:
         shape = variable.shape or ()
@@ -122,7 +131,10 @@ class _Doctor:
             key = "input.features" if given.kind == "dense" else "input.shape"
             return f"The model was trained on {theirs} features, not {ours}: set {key} to match."
         if not remainder:
-            return f"{ours} against {theirs} is a factor of {factor}: look for a batch size baked into a reshape, or a missing pooling layer."
+            return (
+                f"{ours} against {theirs} is a factor of {factor}: "
+                "look for a batch size baked into a reshape, or a missing pooling layer."
+            )
         return "The layers before it give another size: check their strides and padding."
 
     def _fitting_sizes(self, variable: Wanted, size: tuple[int, int], ratio: float) -> list[int]:
@@ -158,8 +170,14 @@ class _Doctor:
         )
         for scope, count in added.most_common(1):
             if 2 * count > len(self._absent):
-                return f"The checkpoint has them under the scope prefix {scope}: set restore.prefix={scope}{self._config.restore.prefix}"
+                return (
+                    f"The checkpoint has them under the scope prefix {scope}: "
+                    f"set restore.prefix={scope}{self._config.restore.prefix}"
+                )
         for scope, count in removed.most_common(1):
             if 2 * count > len(self._absent):
-                return f"The checkpoint has them without the scope prefix {scope}: set restore.rename: {yaml_text({scope: ''})}"
+                return (
+                    f"The checkpoint has them without the scope prefix {scope}: set restore.rename: "
+                    f"{yaml_text({scope: ''})}"
+                )
         return ""

@@ -190,5 +190,6 @@ def _require_connected(network: Network) -> None:
     served = network.depends_on_inputs()
     if not served.intersection(map(node_name, network.outputs.values())):
         raise InputError(
-            f"No output ({listing(network.outputs)}) depends on an input ({listing(network.inputs)}). Check model.inputs and model.outputs."
+            f"No output ({listing(network.outputs)}) depends on an input ({listing(network.inputs)}). "
+            "Check model.inputs and model.outputs."
         )

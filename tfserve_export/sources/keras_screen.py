@@ -79,7 +79,8 @@ def _from_hdf5(file: Path) -> Description:
         attrs = {key: value.decode() if isinstance(value, bytes) else value for key, value in hdf5.attrs.items()}
     if "model_config" not in attrs:
         raise InputError(
-            f"{file} holds weights but no architecture. Load them into the model's code, and save that with model.save()."
+            f"{file} holds weights but no architecture. "
+            "Load them into the model's code, and save that with model.save()."
         )
     training = json.loads(attrs.get("training_config", "{}"))
     return Description(

@@ -36,7 +36,8 @@ class LayerBuilder:
                     x = _activated(self._layer(layer, name, x, f"{key}.{index}"), getattr(layer, "activation", None))
             except ValueError as cause:
                 raise InputError(
-                    f"{key}.{index}: {layer.type} cannot take an input of shape {shape_text(x.shape.as_list())}: {reason(cause)}."
+                    f"{key}.{index}: {layer.type} cannot take an input of shape {shape_text(x.shape.as_list())}: "
+                    f"{reason(cause)}."
                 ) from cause
         return x
 

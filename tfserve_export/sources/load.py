@@ -37,7 +37,8 @@ def load(config: Config) -> tuple[Network, Provenance]:
         restored = restore(network, source, config)
     except FileNotFoundError as cause:
         raise InputError(
-            f"{cause.filename} disappeared while it was read. Is a trainer deleting old checkpoints? Run again, or on a copy."
+            f"{cause.filename} disappeared while it was read. "
+            "Is a trainer deleting old checkpoints? Run again, or on a copy."
         ) from cause
     findings = restored.findings
     if record["sample"]:

@@ -12,6 +12,7 @@ from tfserve_export.findings import Finding, error, ok, warning
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.nodes import as_shape, attr
 from tfserve_export.graph.screen import VARIABLES
+from tfserve_export.memory import on_own_pages
 from tfserve_export.phrases import counted, listing
 from tfserve_export.rewrite.variables import as_resources, detach_constants
 from tfserve_export.sources.diagnose import Wanted, diagnosis
@@ -47,7 +48,7 @@ def restore(network: Network, source: Source, config: Config) -> Restored:
             raise InputError("\n".join([f"The model does not fit the weights in {source.location.path}:", *faults]))
         for each in wanted:
             key = keys[each.node] or ""
-            network.weights[each.node] = store.read(key, each.part).astype(each.dtype, copy=False)
+            network.weights[each.node] = on_own_pages(store.read(key, each.part).astype(each.dtype, copy=False))
             is_shadow = key != store.key(each.name)
             origins[each.label] = {"key": key, "ema": is_shadow, "shape": list(network.weights[each.node].shape)}
         findings = _shadow_findings(wanted, origins, store, policy) + _untrained_statistics(wanted, network)

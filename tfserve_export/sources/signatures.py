@@ -61,7 +61,7 @@ def _cloud_ml_collections(meta: MetaGraphDef) -> dict[str, Endpoints]:
 def _bundle_signatures(meta: MetaGraphDef) -> dict[str, Endpoints]:
     found = {}
     for signatures in (_fields(each.value) for each in collection(meta, "serving_signatures")):
-        by_name = {"default": each for each in signatures.get(1, [])} | _map(signatures.get(2, []))
+        by_name = ({"default": signatures[1][0]} if 1 in signatures else {}) | _map(signatures.get(2, []))
         generic = {}
         for name, signature in by_name.items():
             for kind, (body, *_) in _fields(signature).items():

@@ -71,7 +71,7 @@ class Source:
         )
 
     def asset(self, tensor: str) -> Path | None:
-        """The model's own file that a tensor names. Whatever path the graph holds, only the model's folder is searched."""
+        """The model's own file that a tensor names. Whatever its path, only the model's folder is searched."""
         if tensor in self.assets:
             name = self.assets[tensor]
         elif (value := self.graph.value(tensor)) is not None and value.dtype == object and value.size == 1:

@@ -46,7 +46,8 @@ class Store:
 def open_checkpoint(checkpoint: Checkpoint, ema_suffix: str) -> Store:
     if missing := checkpoint.missing_files():
         raise InputError(
-            f"The checkpoint {checkpoint.prefix} lacks {listing(missing)}. Copy all of its files, or choose another restore.step."
+            f"The checkpoint {checkpoint.prefix} lacks {listing(missing)}. "
+            "Copy all of its files, or choose another restore.step."
         )
     for file in checkpoint.files:
         refuse_placeholder_file(file)
@@ -118,8 +119,10 @@ def _find_shadows(store: Store, suffix: str) -> None:
 def _unreadable(checkpoint: Checkpoint, cause: Exception) -> InputError:
     if gone := [file.name for file in checkpoint.files if not file.exists()]:
         return InputError(
-            f"{listing(gone)} disappeared from {checkpoint.prefix.parent} while it was read. Is a trainer deleting old checkpoints? Run again, or on a copy."
+            f"{listing(gone)} disappeared from {checkpoint.prefix.parent} while it was read. "
+            "Is a trainer deleting old checkpoints? Run again, or on a copy."
         )
     return InputError(
-        f"The checkpoint {checkpoint.prefix} is truncated or damaged: {reason(cause)}. Copy it again, or choose another restore.step."
+        f"The checkpoint {checkpoint.prefix} is truncated or damaged: {reason(cause)}. "
+        "Copy it again, or choose another restore.step."
     )

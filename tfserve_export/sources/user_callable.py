@@ -44,7 +44,8 @@ def _import(name: str) -> Any:
         return get_object(name)
     except ImportError as cause:
         raise InputError(
-            f"model._target_: cannot import {name} from the working folder or the environment: {cause.__cause__ or cause}"
+            f"model._target_: cannot import {name} from the working folder or the environment: "
+            f"{cause.__cause__ or cause}"
         ) from cause
 
 

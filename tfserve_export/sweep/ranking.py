@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 
+from tfserve_export.config.arguments import as_typed
 from tfserve_export.phrases import counted, size_text
 from tfserve_export.sweep.outcome import Outcome
 
@@ -46,7 +47,7 @@ class Ranking:
         )
 
     def publishing_arguments(self) -> list[str]:
-        return [override.removeprefix("++") for override in self.winner.outcome.overrides] if self.winner else []
+        return [as_typed(override) for override in self.winner.outcome.overrides] if self.winner else []
 
     def table(self) -> list[list[str]]:
         """For people, headings first."""

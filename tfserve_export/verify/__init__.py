@@ -8,7 +8,7 @@ from pathlib import Path
 from tfserve_export import layout
 from tfserve_export.compare import Tolerance
 from tfserve_export.config.schema import Target
-from tfserve_export.data.records import RecordReader, first_samples
+from tfserve_export.data.records import RecordReader, first_samples, stacked
 from tfserve_export.errors import CheckFailed, InputError
 from tfserve_export.findings import Finding, error
 from tfserve_export.graph.examples import ROWS
@@ -54,7 +54,7 @@ def _requests(folder: Path, samples: Path | None) -> dict[str, Batch]:
     signature = read_saved_model(folder).signatures.get(DEFAULT_SIGNATURE)
     if signature is None:
         return {}
-    return {DEFAULT_SIGNATURE: first_samples(RecordReader(signature.inputs, signature.keys), samples, ROWS)[0]}
+    return {DEFAULT_SIGNATURE: stacked(first_samples(RecordReader(signature.inputs, signature.keys), samples, ROWS)[0])}
 
 
 @contextmanager

@@ -48,12 +48,16 @@ def sample_findings(
     result = score(model, answer, verify)
     findings = []
     if result.rotated:
-        message = f"{counted(len(result.rotated), 'sample')} have an EXIF rotation, which the model does not apply: {listing(result.rotated, 2)}."
+        message = (
+            f"{counted(len(result.rotated), 'sample')} have an EXIF rotation, which the model does not apply: "
+            f"{listing(result.rotated, 2)}."
+        )
         findings.append(warning("samples", message, "Rotate images before sending them."))
     if not result.metrics:
         if verify.needs_labels:
             raise InputError(
-                f"verify.samples: {verify.samples} has no labels. Use a folder for each class, or a column headed {verify.label_column}."
+                f"verify.samples: {verify.samples} has no labels. "
+                f"Use a folder for each class, or a column headed {verify.label_column}."
             )
         return [ok("samples", f"{result.count} answered; they have no labels"), *findings], {}
     name = "accuracy" if "accuracy" in result.metrics else "error"
@@ -87,7 +91,8 @@ def score(model: Model, answer: dict[str, Any] | None, verify: Verify) -> Score:
         if any(record.label is not None for record in records):
             if answer is None or answer["output"] not in reply:
                 raise InputError(
-                    "verify.samples has labels, but it is not clear what the model's answer is. Set output=binary, top_k or regression."
+                    "verify.samples has labels, but it is not clear what the model's answer is. "
+                    "Set output=binary, top_k or regression."
                 )
             results += _outcomes(records, reply[answer["output"]], answer)
     if results and unlabelled:
@@ -121,7 +126,8 @@ def _outcomes(records: Iterable[Record], values: np.ndarray, answer: dict[str, A
         if answer["reading"] == "value":
             if len(row) > 1 or not re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", record.label):
                 raise InputError(
-                    f"verify.samples: {record.where} has the label {record.label!r}; it takes one number, and a model with one output."
+                    f"verify.samples: {record.where} has the label {record.label!r}; "
+                    "it takes one number, and a model with one output."
                 )
             yield float(row[0]) - float(record.label)
             continue

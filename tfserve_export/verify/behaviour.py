@@ -7,6 +7,7 @@ from tfserve_export.data.codec import RequestError, is_text
 from tfserve_export.findings import Finding, error, ok, warning
 from tfserve_export.graph.examples import NothingRuns, Trial
 from tfserve_export.graph.graph import Graph
+from tfserve_export.memory import return_free_memory
 from tfserve_export.phrases import counted, listing, shape_text
 from tfserve_export.runtime.model import Model
 from tfserve_export.runtime.saved_model import REEXPORT
@@ -99,6 +100,7 @@ def _rows(model: Model, key: str, trial: Trial, tolerance: Tolerance) -> Iterato
 
 
 def _warmup(model: Model) -> list[Finding]:
+    return_free_memory()
     try:
         count = replay_warmup(model)
     except RequestError as cause:

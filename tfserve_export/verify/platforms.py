@@ -36,7 +36,10 @@ def _google(saved: SavedModel, platform: str) -> Iterator[Finding]:
         )
     for file in (saved.folder / layout.SAMPLE_REQUEST, saved.folder / layout.SAMPLE_REPLY):
         if file.is_file() and file.stat().st_size > MAX_REQUEST_BYTES:
-            message = f"{file.name} has {size_text(file.stat().st_size)}, and {platform} caps a call at {size_text(MAX_REQUEST_BYTES)}."
+            message = (
+                f"{file.name} has {size_text(file.stat().st_size)}, "
+                f"and {platform} caps a call at {size_text(MAX_REQUEST_BYTES)}."
+            )
             yield warning("target", message, "Send encoded images (input=jpeg), and reply with output=top_k.")
     default = saved.signatures.get(DEFAULT_SIGNATURE)
     if default and default.method != PREDICT:
@@ -48,7 +51,10 @@ def _vertex(saved: SavedModel) -> Iterator[Finding]:
     if wide := [
         alias for alias, port in (default.inputs if default else {}).items() if port.dtype in ("int64", "uint64")
     ]:
-        message = f"Vertex AI's predict call turns integers into doubles, so values of {listing(wide)} above 2^53 are rounded."
+        message = (
+            "Vertex AI's predict call turns integers into doubles, "
+            f"so values of {listing(wide)} above 2^53 are rounded."
+        )
         yield warning("target", message, "Make keys strings (signature.keys), or call rawPredict.")
 
 

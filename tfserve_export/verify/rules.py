@@ -34,13 +34,19 @@ def _files(saved: SavedModel, served: set[str]) -> Iterator[Finding]:
     checkpoints = find_checkpoints(saved.folder / layout.VARIABLES.parent)
     needs_variables = saved.meta.saver_def.restore_op_name and any(saved.graph[name].op in VARIABLES for name in served)
     if missing := checkpoints[0].missing_files() if checkpoints else ["variables.index"] if needs_variables else []:
-        message = f"variables/ lacks {listing(missing)}. Without the index a server loads the model, then fails every request."
+        message = (
+            f"variables/ lacks {listing(missing)}. "
+            "Without the index a server loads the model, then fails every request."
+        )
         yield error("variables", message, "Copy all of the folder, saved_model.pb last.")
 
 
 def _signatures(saved: SavedModel) -> Iterator[Finding]:
     if DEFAULT_SIGNATURE not in saved.signatures:
-        message = f"There is no {DEFAULT_SIGNATURE}, which requests without a signature name use; found {listing(saved.signatures)}."
+        message = (
+            f"There is no {DEFAULT_SIGNATURE}, which requests without a signature name use; "
+            f"found {listing(saved.signatures)}."
+        )
         yield error("signature", message, REEXPORT)
     for key, signature in saved.signatures.items():
         ports = [(f"input {alias}", port) for alias, port in signature.inputs.items()]

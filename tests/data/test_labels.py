@@ -1,0 +1,66 @@
+from pathlib import Path
+
+import pytest
+
+from tfserve_export import InputError
+from tfserve_export.config.schema import Labels
+from tfserve_export.data.labels import read_labels
+
+NAMES = ("great dane", "café", "tench, Tinca")
+
+
+def read(name, text, **options):
+    Path(name).write_bytes(text if isinstance(text, bytes) else text.encode())
+    return read_labels(Labels(file=name, names=["ignored"], **options))
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.txt", "great dane\ncafé\ntench, Tinca"),
+        ("a.txt", "\ufeffgreat dane \r\n\r\n café\r\ntench, Tinca\r\n\r\n"),
+        ("a.txt", "great dane\rcafé\rtench, Tinca\r"),
+        ("a.txt", "1: café\n0: great dane\n2: tench, Tinca\n"),
+        ("a.CSV", '\ufeffgreat dane\r\ncafé\r\n"tench, Tinca"\r\n'),
+        ("a.csv", 'Label\ngreat dane\ncafé\n"tench, Tinca"\n'),
+        ("a.csv", 'great dane,café,"tench, Tinca"\n'),
+        ("a.csv", "Our classes;\n\nid;breed\n2;tench, Tinca\n0;great dane\n1;café\n;\n"),
+        ("a.csv", 'index,mid,display_name\n0,/m/0,great dane\n1,/m/1,café\n2,/m/2,"tench, Tinca"\n'),
+        ("a.tsv", "great dane\t0\ncafé\t1\ntench, Tinca\t2\n"),
+        ("a.json", '\ufeff["great dane", "café", "tench, Tinca"]'),
+        ("a.json", '{"2": "tench, Tinca", "0": "great dane", "1": "caf\\u00e9"}'),
+        ("a.json", '{"0": ["n1", "great dane"], "1": ["n2", "café"], "2": ["n3", "tench, Tinca"]}'),
+        ("a.json", '{"café": 1, "great dane": 0, "tench, Tinca": 2}'),
+    ],
+)
+def test_files_as_people_save_them(name, text):
+    assert read(name, text) == NAMES
+
+
+def test_names_that_start_with_numbers_stay_whole():
+    assert read("a.txt", "1 star\n2 stars\n") == ("1 star", "2 stars")
+    assert read("a.csv", "7\n3\n") == ("7", "3")
+
+
+def test_a_column_can_be_chosen():
+    text = "id,en,fr\n0,cat,chat\n1,dog,chien\n"
+    with pytest.raises(InputError, match=r"labels\.column"):
+        read("a.csv", text)
+    assert read("a.csv", text, column="FR") == ("chat", "chien")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "expected"),
+    [
+        ("a.txt", "\n\n", "holds no labels"),
+        ("a.txt", "café".encode("cp1252"), "not UTF-8"),
+        ("a.txt", "cat\ndog".encode("utf-16-le"), "not UTF-8"),
+        ("a.json", '{"0": "a", "2": "b"}', "2 stands where 1 should"),
+        ("a.json", '{"labels": ["a"]}', "must hold a list"),
+        ("a.json", "[null]", "where a name should be"),
+        ("a.csv", "0,a\n1,\n2,c\n", "has no name"),
+    ],
+)
+def test_what_cannot_be_read_is_named(name, text, expected):
+    with pytest.raises(InputError, match=expected):
+        read(name, text)

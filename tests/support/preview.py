@@ -1,0 +1,43 @@
+"""The preview server on a loopback port, in this process."""
+
+import socket
+import threading
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import uvicorn
+
+from tfserve_export.serving.repository import Repository
+from tfserve_export.serving.rest import make_app
+from tfserve_export.serving.rpc import grpc_server
+
+MAX_REQUEST_BYTES = 1_000_000
+
+
+@dataclass
+class Preview:
+    repository: Repository
+    rest: str
+    grpc: str
+
+    @property
+    def model_url(self):
+        return f"{self.rest}/v1/models/{self.repository.name}"
+
+
+@contextmanager
+def preview(base):
+    with (
+        Repository(base, lambda line: None) as repository,
+        grpc_server(repository, "127.0.0.1:0", MAX_REQUEST_BYTES) as grpc_port,
+        socket.create_server(("127.0.0.1", 0)) as listener,
+    ):
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        server = uvicorn.Server(uvicorn.Config(make_app(repository, MAX_REQUEST_BYTES), log_level="warning"))
+        thread = threading.Thread(target=server.run, args=([listener],))
+        thread.start()
+        try:
+            yield Preview(repository, f"http://127.0.0.1:{listener.getsockname()[1]}", f"127.0.0.1:{grpc_port}")
+        finally:
+            server.should_exit = True
+            thread.join()
