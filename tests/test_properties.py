@@ -198,6 +198,7 @@ def test_the_passes_do_fire(block, note):
 def test_a_freed_batch_axis_changes_no_answer(names, seed, rows, count):
     x = np.random.default_rng(seed).standard_normal((count, 6, 5, 4), "float32")
     expected, fixed = answers(random_network(names[:4], seed), x), random_network(names[:4], seed, rows)
+    dropout.remove_disabled(fixed)
     assert_same(answers(looped(fixed, Layout(rows), frozenset()), x), expected)
     assert_same(answers(edited(fixed, rows), x), expected)
 

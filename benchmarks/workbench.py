@@ -1,0 +1,100 @@
+"""The models, inputs and ways of timing that the measurements share."""
+
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+import tfserve_export
+from tfserve_export.graph.examples import made_up_jpeg
+from tfserve_export.paths import SAMPLES
+
+HERE = Path(__file__).parent
+RECIPES = {"cifar10": "cifar10_jpeg", "dense": "dense_binary", "inception": "inception_retrained"}
+TOOL = [sys.executable, "-m", "tfserve_export"]
+# A child's peak counts the memory of the process that it was forked from, so a small one stands in between.
+_REPORT_PEAK = (
+    "import resource, subprocess, sys; subprocess.run(sys.argv[1:], capture_output=True, check=True); "
+    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
+)
+
+
+class Workbench:
+    def __init__(self, folder: Path) -> None:
+        self.folder, self._count = folder, 0
+
+    def fresh(self) -> Path:
+        self._count += 1
+        return self.folder / f"out_{self._count}"
+
+    @cached_property
+    def sources(self) -> dict[str, Path]:
+        return {
+            "cifar10": SAMPLES / "cifar10/model.ckpt-1700",
+            "dense": SAMPLES / "wine/export",
+            "inception": self.inception(1),
+        }
+
+    def inception(self, width: float) -> Path:
+        file = self.folder / f"inception_{width}.pb"
+        run([sys.executable, HERE / "make_inception_standin.py", file, "--width", width])
+        return file
+
+    def script(self, model: str, out: Path | None = None) -> list[object]:
+        return [sys.executable, HERE / "handwritten_export.py", model, self.sources[model], out or self.fresh()]
+
+    def arguments(self, model: str, *extra: str) -> list[str]:
+        return [f"+recipe={RECIPES[model]}", f"source={self.sources[model]}", f"export_dir={self.fresh()}", *extra]
+
+    def by_hand(self, model: str) -> Path:
+        run(self.script(model, out := self.fresh()))
+        return out
+
+    def ours(self, model: str, *extra: str) -> Path:
+        return tfserve_export.export(*self.arguments(model, *extra)).path
+
+
+def request(model: str, rows: int, size: tuple[int, int] | None = None) -> dict[str, np.ndarray]:
+    rng = np.random.default_rng(1)
+    if model == "dense":
+        return {"key": np.arange(rows), "x": rng.standard_normal((rows, 13), "float32")}
+    size = size or ((32, 32) if model == "cifar10" else (240, 320))
+    return {"image_bytes": np.array([made_up_jpeg(rng, *size) for _ in range(rows)], object)}
+
+
+def loaded(folder: Path) -> Callable[..., object]:
+    """Both sides are loaded in the same way, by TensorFlow's own graph-mode loader."""
+    with tf.Graph().as_default():
+        session = tf.compat.v1.Session()
+        signature = tf.compat.v1.saved_model.load(session, ["serve"], str(folder)).signature_def["serving_default"]
+    fetches = {alias: info.name for alias, info in signature.outputs.items()}
+    names = {alias: info.name for alias, info in signature.inputs.items()}
+    return lambda batch, **options: session.run(
+        fetches, {names[alias]: each for alias, each in batch.items()}, **options
+    )
+
+
+def interleaved(rounds: int, *contenders: Callable[[], object]) -> list[float]:
+    """The median seconds of each, after one round that does not count."""
+    times = [[seconds(each) for each in contenders] for _ in range(rounds + 1)]
+    return [statistics.median(column) for column in zip(*times[1:], strict=True)]
+
+
+def seconds(action: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    action()
+    return time.perf_counter() - start
+
+
+def run(command: list[object], *, check: bool = True) -> str:
+    return subprocess.run([str(each) for each in command], capture_output=True, text=True, check=check).stdout
+
+
+def peak_mb(command: list[object]) -> float:
+    return int(run([sys.executable, "-c", _REPORT_PEAK, *command])) * 1024 / 1e6
