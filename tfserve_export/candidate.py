@@ -17,6 +17,7 @@ from tfserve_export.findings import Finding, warning
 from tfserve_export.graph.examples import ROWS, made_up_jpeg
 from tfserve_export.graph.execute import Runner
 from tfserve_export.graph.network import Network
+from tfserve_export.images.decode import JPEG_MAGIC
 from tfserve_export.optimize.quantize import quantize
 from tfserve_export.rewrite.decoders import guard_decoders
 from tfserve_export.rewrite.probe import Probe, declared_layout, probe
@@ -49,12 +50,12 @@ class Candidate:
 
     def requests(self) -> dict[str, Batch]:
         """One for each signature."""
-        requests = {DEFAULT_SIGNATURE: self.request}
-        for key in self.servable.signatures.keys() - requests.keys():
-            requests[key] = {
-                "inputs": np.array([each.SerializeToString() for each in to_examples(self.features)], object)
-            }
-        return requests
+        return {
+            key: self.request if key == DEFAULT_SIGNATURE else self._as_examples() for key in self.servable.signatures
+        }
+
+    def _as_examples(self) -> Batch:
+        return {"inputs": np.array([each.SerializeToString() for each in to_examples(self.features)], object)}
 
 
 def make_candidate(config: Config, progress: Progress) -> Candidate:
@@ -67,7 +68,8 @@ def make_candidate(config: Config, progress: Progress) -> Candidate:
     ports = layout.ports(network)
     request = Request(config, ports)
     samples = next(iter(_samples(config, request.specs(ports), request.keys, ROWS)), [])
-    samples *= 2 if len(samples) == 1 else 1  # one row would prove nothing about batches
+    if len(samples) == 1:
+        samples *= 2  # one row would prove nothing about batches
     given = stacked(samples) if samples else request.examples()
     probed = probe(network, layout, request.reference(given, [sample.where for sample in samples]))
     examples, answers = request.completed(given, probed.trial.inputs), probed.trial.outputs
@@ -118,20 +120,21 @@ def _exact_replies(wrapping: Wrapping, network: Network, probed: Probe, examples
     )
     signature = exact.signatures[DEFAULT_SIGNATURE]
     requests = [examples, *map(stacked, _samples(config, dict(signature.inputs), request.keys, _LOSSY_SAMPLES))]
-    if lossy.optimize.fast_decode:
-        rng = np.random.default_rng(0)
-        images = [
-            alias
-            for alias, values in examples.items()
-            if values.dtype == object and values.flat[0].startswith(b"\xff\xd8")
-        ]
-        if not images and not config.verify.samples:
-            raise InputError("optimize.fast_decode needs a model that takes JPEGs. Set input=jpeg.")
-        photos = np.array([made_up_jpeg(rng, *_PHOTO) for _ in range(2)], object)
-        requests += [cycled(examples, len(photos)) | dict.fromkeys(images, photos)] * (not config.verify.samples)
+    if lossy.optimize.fast_decode and not config.verify.samples:
+        requests.append(_with_large_photos(examples))
     outputs = {alias: port.tensor for alias, port in signature.outputs.items()}
     with Runner(replace(exact.network, outputs=outputs)) as run:
         return [(each, run(each)) for each in requests]
+
+
+def _with_large_photos(examples: Batch) -> Batch:
+    strings = {alias: values.flat[0] for alias, values in examples.items() if values.dtype == object}
+    images = [alias for alias, first in strings.items() if first.startswith(JPEG_MAGIC)]
+    if not images:
+        raise InputError("optimize.fast_decode needs a model that takes JPEGs. Set input=jpeg.")
+    rng = np.random.default_rng(0)
+    photos = np.array([made_up_jpeg(rng, *_PHOTO) for _ in range(2)], object)
+    return cycled(examples, len(photos)) | dict.fromkeys(images, photos)
 
 
 def _weak_evidence(probed: Probe) -> list[Finding]:

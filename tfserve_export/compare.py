@@ -48,13 +48,10 @@ class Tolerance:
     def _tied(self, classes: np.ndarray, expected: Batch) -> np.ndarray:
         """Where rounding may reorder ranked classes, because the scores beside them are equal up to rounding."""
         tied = np.zeros(classes.shape, bool)
+        if classes.dtype != object or classes.ndim != 2:
+            return tied
         for scores in expected.values():
-            if (
-                classes.dtype == object
-                and scores.dtype.kind == "f"
-                and scores.shape == classes.shape
-                and scores.ndim == 2
-            ):
+            if scores.dtype.kind == "f" and scores.shape == classes.shape:
                 close = np.isclose(scores[:, :-1], scores[:, 1:], rtol=self.rtol, atol=0)
                 tied[:, :-1] |= close
                 tied[:, 1:] |= close

@@ -8,7 +8,6 @@ from datetime import UTC, datetime
 from importlib.metadata import version as installed_version
 from pathlib import Path
 
-import numpy as np
 import tensorflow as tf
 
 from tfserve_export import layout
@@ -25,7 +24,7 @@ from tfserve_export.runtime.bench import measure
 from tfserve_export.runtime.model import Model
 from tfserve_export.runtime.warmup import write_warmup
 from tfserve_export.server_files import write_server_files
-from tfserve_export.tensors import row_count, take
+from tfserve_export.tensors import cycled, joined, row_count, take
 from tfserve_export.verify import examine
 from tfserve_export.verify.accuracy import sample_findings
 from tfserve_export.verify.parity import lossy_effect, parity
@@ -72,9 +71,8 @@ def _version(config: Config, candidate: Candidate) -> int | None:
 
 def _write(candidate: Candidate, folder: Path, config: Config) -> None:
     servable = candidate.servable
-    write_saved_model(
-        servable, folder, constants=config.optimize.rewrite, collections=config.target.platform == "cloud_ml"
-    )
+    is_cloud_ml = config.target.platform == "cloud_ml"
+    write_saved_model(servable, folder, constants=config.optimize.rewrite, collections=is_cloud_ml)
     servable.network.weights.clear()  # verification loads them again
     write_warmup(folder, servable.signatures, candidate.request, candidate.features, config.serving.warmup_batches)
     write_sample(folder, take(candidate.request, slice(1)), take(candidate.expected, slice(1)))
@@ -90,9 +88,8 @@ def _verify(
             return checks, metrics
         checks += _against_source(candidate, model, config)
         if config.verify.samples:
-            findings, scores = sample_findings(
-                model, candidate.answer, config.verify, config.export_dir / candidate.provenance.name
-            )
+            live = config.export_dir / candidate.provenance.name
+            findings, scores = sample_findings(model, candidate.answer, config.verify, live)
             checks, metrics = checks + findings, metrics | scores
         if timed:
             metrics["latency_ms"] = measure(model, candidate.request, 1, _TIMING_SECONDS).p50_ms
@@ -100,20 +97,17 @@ def _verify(
 
 
 def _against_source(candidate: Candidate, model: Model, config: Config) -> list[Finding]:
-    tolerance = config.verify.tolerance
+    tolerance, examples = config.verify.tolerance, row_count(candidate.request)
     if not candidate.exact_replies:
-        rows = np.arange(max([row_count(candidate.request), *candidate.servable.network.batch_thresholds])) % row_count(
-            candidate.request
-        )
-        return [
-            parity(model.run(take(candidate.request, rows)), take(candidate.expected, rows), tolerance, len(set(rows)))
-        ]
+        sizes = examples, *candidate.servable.network.batch_thresholds
+        actual = joined([model.run(cycled(candidate.request, size)) for size in sizes])
+        return [parity(actual, joined([cycled(candidate.expected, size) for size in sizes]), tolerance, examples)]
     # The tolerance holds for everything but the lossy choices, whose effect is measured apart.
     pairs = [(model.run(request), exact) for request, exact in candidate.exact_replies]
     lossy, exact = pairs[0]
     write_sample(model.folder, take(candidate.request, slice(1)), take(lossy, slice(1)))
     return [
-        parity(exact, candidate.expected, tolerance, row_count(exact)),
+        parity(exact, candidate.expected, tolerance, examples),
         lossy_effect(pairs, candidate.answer, config.verify.max_lossy_change),
     ]
 

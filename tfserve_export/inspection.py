@@ -59,10 +59,7 @@ def inspect(path: Path) -> Inspection:
     location, graph = source.location, source.graph
     variables = _variables(source.store) if source.store else []
     signatures = {
-        key: {
-            side: {alias: _port(graph, tensor) for alias, tensor in tensors.items()}
-            for side, tensors in vars(each).items()
-        }
+        key: {"inputs": _ports(graph, each.inputs), "outputs": _ports(graph, each.outputs)}
         for key, each in source.signatures.items()
     }
     return Inspection(
@@ -88,9 +85,8 @@ def _endpoints(source: Source) -> dict[str, Any]:
     else:
         found = find_candidates(graph)
         inputs, outputs, needs, switches = found.inputs, found.outputs, found.needs, found.switches
-    network = cut(
-        graph, {tensor: tensor for tensor in inputs if tensor not in switches}, {tensor: tensor for tensor in outputs}
-    )
+    fed = {tensor: tensor for tensor in inputs if tensor not in switches}
+    network = cut(graph, fed, {tensor: tensor for tensor in outputs})
     bind(network, switches)
     fold_branches(network)
     dropout.remove_disabled(network)
@@ -103,6 +99,10 @@ def _endpoints(source: Source) -> dict[str, Any]:
         "switches": switches,
         "obstacles": [finding.message for finding in refusals(network, network.nodes)],
     }
+
+
+def _ports(graph: Graph, tensors: dict[str, str]) -> dict[str, Port]:
+    return {alias: _port(graph, tensor) for alias, tensor in tensors.items()}
 
 
 def _port(graph: Graph, tensor: str) -> Port:

@@ -34,6 +34,6 @@ def yaml_text(value: object) -> str:
     return json.dumps(value, ensure_ascii=False).replace("${", "\\\\${")
 
 
-def recipe_lines(section: str, key: str, entries: Mapping[str, object]) -> str:
-    """Lines to paste into a recipe."""
-    return f"\n\n{section}:\n  {key}: {yaml_text(entries)}"
+def recipe_advice(model_keys: Mapping[str, object]) -> str:
+    lines = [f"  {key}: {yaml_text(value)}" for key, value in model_keys.items()]
+    return "\n".join(["Put this into the recipe:", "", "model:", *lines])

@@ -1,6 +1,6 @@
 """Tensors, signatures and batches, in NumPy terms."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +31,10 @@ class Spec:
         # NumPy's own bytes type would drop the trailing zeros of binary data.
         return np.array(values, dtype=object if self.dtype == "string" else self.dtype)
 
+    def numbered(self, rows: Iterable[int]) -> np.ndarray:
+        """Row numbers, as the values of a pass-through key."""
+        return self.array([b"%d" % row if self.dtype == "string" else row for row in rows])
+
 
 @dataclass(frozen=True)
 class Port(Spec):
@@ -48,12 +52,9 @@ class Signature:
     @property
     def keys(self) -> set[str]:
         """The inputs that only come back again, to tell rows apart."""
-        same = (
-            alias
-            for alias, port in self.inputs.items()
-            if alias in self.outputs and self.outputs[alias].dtype == port.dtype
-        )
-        return {alias for alias in same if len(self.inputs) > 1 and self.inputs[alias].shape == (None,)}
+        echoed = self.inputs.keys() & self.outputs.keys() if len(self.inputs) > 1 else set()
+        vectors = (alias for alias in echoed if self.inputs[alias].shape == (None,))
+        return {alias for alias in vectors if self.inputs[alias].dtype == self.outputs[alias].dtype}
 
 
 def row_count(batch: Batch) -> int:

@@ -34,10 +34,9 @@ class Adapter(ABC):
         """Eagerly, and row by row. `names` say where the rows came from."""
         rows = []
         for row in range(row_count(request)):
+            one = {alias: tf.constant(request[alias][row : row + 1]) for alias in self.specs}
             try:
-                rows.append(
-                    self.convert_plainly({alias: tf.constant(request[alias][row : row + 1]) for alias in self.specs})
-                )
+                rows.append(self.convert_plainly(one))
             except tf.errors.OpError as cause:
                 example = names[row] if names else "A made-up image"
                 raise InputError(

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfserve_export.assemble.request import over_json
-from tfserve_export.config.schema import Config
+from tfserve_export.config.schema import Config, Labels
 from tfserve_export.errors import InputError
 from tfserve_export.graph.build import Tensors
 from tfserve_export.graph.graph import PASS_THROUGH
@@ -27,20 +27,16 @@ class Head:
         self._of = _main_output(self._output.of, answers, is_needed)
         self._others = set(answers) - {self._of}
         self._width = math.prod(answers[self._of].shape[1:]) if self._of else 0
-        self._gives_probabilities = self._output.given == "probabilities" or (
-            self._output.given == "auto"
-            and self._of is not None
-            and _are_probabilities(network, self._of, answers[self._of])
-        )
+        self._gives_probabilities = self._output.given == "probabilities"
+        if self._output.given == "auto" and self._of:
+            self._gives_probabilities = _are_probabilities(network, self._of, answers[self._of])
         self._k = self._output.k or min(DEFAULT_K, self._width)
         if is_needed:
-            self._validate(config, answers)
+            self._validate(answers)
+            self._validate_labels(config.labels)
 
     def reply(self, outputs: Tensors) -> Tensors:
-        outputs = {
-            alias: each if each.dtype == tf.string else tf.cast(each, over_json(each.dtype.name))
-            for alias, each in outputs.items()
-        }
+        outputs = {alias: tf.cast(each, over_json(each.dtype.name)) for alias, each in outputs.items()}
         kind = self._output.kind
         if self._of is None or (kind == "raw" and not self._labels):
             return outputs
@@ -95,7 +91,7 @@ class Head:
         }[self._output.kind]
         return {"output": output, "reading": reading, "labels": list(self._labels)}
 
-    def _validate(self, config: Config, answers: Batch) -> None:
+    def _validate(self, answers: Batch) -> None:
         kind, width, shape = self._output.kind, self._width, answers[self._of or ""].shape
         if sum(size > 1 for size in shape[1:]) > 1:
             raise InputError(
@@ -117,19 +113,20 @@ class Head:
             )
         if kind == "regression" and not {len(self._output.scale), len(self._output.offset)} <= {1, width}:
             raise InputError(f"output.scale and output.offset need one value, or one for each of the {width} outputs.")
-        classes = 2 if kind == "binary" else width
-        if self._labels and len(self._labels) != classes:
-            hints = {
-                1: f" If the model's class 0 is a background class, set labels.offset={config.labels.offset + 1}.",
-                -1: " If the first label is a heading, or a background class that the model lacks, "
-                f"set labels.offset={config.labels.offset - 1}.",
-            }
-            raise InputError(
-                f"{config.labels.file or 'labels.names'} gives {counted(len(self._labels), 'label')} "
-                f"({listing(self._labels, 3)}), "
-                "but the model has "
-                f"{counted(classes, 'class')}.{hints.get(classes - len(self._labels), ' Give one name for each.')}"
-            )
+
+    def _validate_labels(self, given: Labels) -> None:
+        classes, count = 2 if self._output.kind == "binary" else self._width, len(self._labels)
+        if count in (0, classes):
+            return
+        offset = f"set labels.offset={given.offset + classes - count}."
+        remedy = {
+            1: f"If the model's class 0 is a background class, {offset}",
+            -1: f"If the first label is a heading, or a background class that the model lacks, {offset}",
+        }.get(classes - count, "Give one name for each.")
+        raise InputError(
+            f"{given.file or 'labels.names'} gives {counted(count, 'label')} ({listing(self._labels, 3)}), "
+            f"but the model has {counted(classes, 'class')}. {remedy}"
+        )
 
     def _matrix(self, outputs: Tensors) -> tf.Tensor:
         x = outputs[self._of or ""]
@@ -148,11 +145,8 @@ class Head:
         return x if self._width == 1 else x[:, 1:]
 
     def _value(self, x: tf.Tensor) -> tf.Tensor:
-        return (
-            x
-            if (self._output.scale, self._output.offset) == ((1,), (0,))
-            else x * self._output.scale + self._output.offset
-        )
+        scale, offset = self._output.scale, self._output.offset
+        return x if (scale, offset) == ((1,), (0,)) else x * scale + offset
 
     def _names(self, count: int) -> tf.Tensor:
         """A constant rather than a table, so that nothing needs initialising."""
@@ -176,6 +170,5 @@ def _main_output(named: str | None, answers: Batch, is_needed: bool) -> str | No
 def _are_probabilities(network: Network, alias: str, values: np.ndarray) -> bool:
     last = network[network.origin(network.outputs[alias], PASS_THROUGH | {"Reshape", "Squeeze", "Cast"})]
     rows = values.reshape(len(values), -1)
-    return last.op in ("Softmax", "Sigmoid") or bool(
-        rows.shape[1] > 1 and (rows >= 0).all() and np.allclose(rows.sum(1), 1, atol=1e-4)
-    )
+    sum_to_one = rows.shape[1] > 1 and (rows >= 0).all() and np.allclose(rows.sum(1), 1, atol=1e-4)
+    return last.op in ("Softmax", "Sigmoid") or bool(sum_to_one)

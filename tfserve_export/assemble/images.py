@@ -1,6 +1,7 @@
 """`input=jpeg`, and `preprocess` on plain pixels."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 import tensorflow as tf
@@ -60,7 +61,7 @@ class Pixels(Adapter):
     def _example_size(self, row: int) -> preprocess.Size:
         """Mixed sizes, where the pipeline takes them."""
         height, width = self._size or (64, 64)
-        if any(isinstance(step, steps.Resize) and not step.keep_aspect for step in self._steps):
+        if any(map(_settles_size, self._steps)):
             return height + 8 + 7 * row, width + 8 + 12 * (row % 3)
         return height, width
 
@@ -78,12 +79,12 @@ class Pixels(Adapter):
         images = self._as_model_type(self._sized(images))
         if self._channels_first:
             return tf.transpose(images, [0, 3, 1, 2])
-        shape = self.port.shape
-        return (
-            tf.reshape(images, [-1, *images.shape[1:3]] if len(shape) == 3 else [-1, shape[1]])
-            if shape and len(shape) < 4
-            else images
-        )
+        match self.port.shape:
+            case (_, values):
+                return tf.reshape(images, [-1, values])
+            case (_, _, _):
+                return tf.squeeze(images, 3)
+        return images
 
 
 class EncodedImages(Pixels):
@@ -94,9 +95,7 @@ class EncodedImages(Pixels):
         decode = next((step for step in config.preprocess if isinstance(step, steps.Decode)), steps.Decode())
         options = {"dct_method": DCT_METHODS[decode.dct]}
         self._exact = Decoder(self._channels, config.input.max_pixels, options)
-        self._served = Decoder(
-            self._channels, config.input.max_pixels, options, self._min_side() if config.optimize.fast_decode else None
-        )
+        self._served = replace(self._exact, min_side=self._min_side()) if config.optimize.fast_decode else self._exact
         if not config.preprocess:
             message = "No preprocess is set, so images are resized (bilinear, half-pixel) and passed on as 0..255."
             self.findings.append(warning("preprocess", message, "Set it to what training did."))
@@ -104,11 +103,7 @@ class EncodedImages(Pixels):
     def convert(self, request: Tensors) -> tf.Tensor:
         # Only the steps that make every image the same size need to run image by image.
         geometric = [index + 1 for index, step in enumerate(self._steps) if preprocess.is_geometric(step)]
-        settling = [
-            index + 1
-            for index, step in enumerate(self._steps)
-            if isinstance(step, steps.Resize) and not step.keep_aspect
-        ]
+        settling = [index + 1 for index, step in enumerate(self._steps) if _settles_size(step)]
         split = settling[0] if settling else geometric[-1]
         is_float = any(not isinstance(step, steps.Crop | steps.ReverseChannels) for step in self._steps[:split])
         dtype = tf.float32 if is_float else tf.uint8
@@ -117,9 +112,8 @@ class EncodedImages(Pixels):
             image = preprocess.apply(self._steps[:split], tf.expand_dims(self._served(data), 0))
             return tf.cast(image if settling else self._sized(image), dtype)
 
-        images = tf.map_fn(
-            one, request[self._alias], fn_output_signature=dtype, parallel_iterations=32, name="each_image"
-        )
+        files = request[self._alias]
+        images = tf.map_fn(one, files, fn_output_signature=dtype, parallel_iterations=32, name="each_image")
         return self._for_model(preprocess.apply(self._steps[split:], tf.squeeze(images, 1)))
 
     def convert_plainly(self, request: Tensors) -> tf.Tensor:
@@ -139,3 +133,8 @@ class EncodedImages(Pixels):
                 break
             fraction *= step.fraction
         raise InputError("optimize.fast_decode needs a resize in preprocess, with no crop or pad to a size before it.")
+
+
+def _settles_size(step: steps.Step) -> bool:
+    """Whether every image comes out of the step at one size."""
+    return isinstance(step, steps.Resize) and not step.keep_aspect

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import tensorflow as tf
 
 from tfserve_export.assemble.adapter import Adapter
@@ -40,17 +39,13 @@ class Request:
 
     def for_model(self, request: Tensors, ports: Mapping[str, Spec]) -> Tensors:
         own = self._own(request)
-        direct = {
-            alias: tf.cast(own[alias], ports[alias].dtype) if own[alias].dtype != ports[alias].dtype else own[alias]
-            for alias in self._direct
-        }
+        direct = {alias: tf.cast(own[alias], ports[alias].dtype) for alias in self._direct}
         return direct | ({self.adapter.into: self.adapter.convert(own)} if self.adapter else {})
 
     def examples(self) -> Batch:
         """Made-up values for the adapter's inputs. The model's own are found by trial."""
-        return (
-            {self._public(alias): values for alias, values in self.adapter.examples().items()} if self.adapter else {}
-        )
+        made_up = self.adapter.examples() if self.adapter else {}
+        return {self._public(alias): values for alias, values in made_up.items()}
 
     def reference(self, request: Batch, names: Sequence[str]) -> Batch:
         """What the model gets from as much of a request as is given, computed without the served graph."""
@@ -60,15 +55,9 @@ class Request:
 
     def completed(self, request: Batch, model_inputs: Batch) -> Batch:
         """A whole request, from part of one and the inputs that the model was tried on."""
-        numbers = np.arange(row_count(model_inputs))
-        keys = {
-            alias: spec.array([b"%d" % each for each in numbers] if spec.dtype == "string" else numbers)
-            for alias, spec in self._keys.items()
-        }
-        direct = {alias: model_inputs[alias] for alias in self._direct}
+        keys = {alias: spec.numbered(range(row_count(model_inputs))) for alias, spec in self._keys.items()}
         direct = {
-            alias: values if values.dtype == object else values.astype(over_json(values.dtype.name))
-            for alias, values in direct.items()
+            alias: model_inputs[alias].astype(over_json(model_inputs[alias].dtype.name)) for alias in self._direct
         }
         return {self._public(alias): values for alias, values in (keys | direct).items()} | request
 

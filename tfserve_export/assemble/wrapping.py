@@ -1,6 +1,6 @@
 """Join request handling, the network and the head into one graph with its signatures."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import tensorflow as tf
@@ -31,51 +31,49 @@ class Wrapping:
 
     def assemble(self, network: Network, examples: Batch, answers: Batch) -> Servable:
         """`examples` (a request) and `answers` (the model's) give the ranks that the graph does not state."""
-        methods = self.config.signature.methods
-        specs = self.request.specs(network.inputs)
+        input_ranks = {alias: values.ndim for alias, values in examples.items()}
+        output_ranks = {self._public(alias): values.ndim for alias, values in answers.items()}
         with flat_graph():
-            serialized = (
-                placeholders({"examples": Spec("string", (None,))}) if {"classify", "regress"} & set(methods) else {}
-            )
-            inputs = placeholders(
-                {alias: spec for alias, spec in specs.items() if alias in self.request.keys or not serialized}
-            )
-            if serialized:  # Predict feeds the tensors that the other signatures parse
-                features = {alias: spec for alias, spec in specs.items() if alias not in self.request.keys}
-                inputs |= _parsed(serialized["examples"], features)
+            inputs, serialized = self._inputs(self.request.specs(network.inputs))
             outputs = embed(network, self.request.for_model(inputs, network.inputs))
-            ranks = {alias: values.ndim for alias, values in answers.items()}
-            for alias, tensor in outputs.items():
-                if all(each.shape is not None for each in network.inputs.values()):
-                    tensor.set_shape([None] * ranks[alias])
-            replies = {DEFAULT_SIGNATURE: (PREDICT, inputs, self._reply(inputs, outputs))}
-            if "classify" in methods:
-                replies["classify"] = CLASSIFY, {"inputs": serialized["examples"]}, self.head.classification(outputs)
-            if "regress" in methods:
-                replies["regress"] = REGRESS, {"inputs": serialized["examples"]}, self.head.regression(outputs)
-            signatures = {}
+            if all(each.shape is not None for each in network.inputs.values()):
+                for alias, tensor in outputs.items():
+                    tensor.set_shape([None] * answers[alias].ndim)
+            signatures: dict[str, Signature] = {}
             fetched: Tensors = {}
-            for key, (method, fed, results) in replies.items():
-                results = {alias: tf.identity(each, f"{key}/{op_name(alias)}") for alias, each in results.items()}
-                fetched |= {f"{key}/{alias}": each for alias, each in results.items()}
-                known = {alias: values.ndim for alias, values in examples.items()}
-                signatures[key] = Signature(
-                    method,
-                    _ports(fed, known),
-                    _ports(results, {self._public(alias): rank for alias, rank in ranks.items()}),
-                )
+            for key, method, fed, reply in self._calls(inputs, serialized, outputs):
+                named = {alias: tf.identity(each, f"{key}/{op_name(alias)}") for alias, each in reply.items()}
+                fetched |= {f"{key}/{alias}": each for alias, each in named.items()}
+                signatures[key] = Signature(method, _ports(fed, input_ranks), _ports(named, output_ranks))
             return Servable(capture(inputs, fetched, network), signatures)
 
     def expected(self, request: Batch, answers: Batch) -> Batch:
         """The reply that follows from the source's own answers."""
-        reply = self._reply(
-            *({alias: tf.constant(values) for alias, values in side.items()} for side in (request, answers))
-        )
+        reply = self._reply(*tf.nest.map_structure(tf.constant, (request, answers)))
         return {alias: as_array(tensor.numpy()) for alias, tensor in reply.items()}
 
     def answer(self) -> dict[str, object] | None:
         answer = self.head.answer()
         return answer and answer | {"output": self._public(answer["output"])}
+
+    def _inputs(self, specs: Mapping[str, Spec]) -> tuple[Tensors, Tensors]:
+        """Those of Predict, and that of Classify and Regress. Predict feeds the tensors that the others parse."""
+        if set(self.config.signature.methods) <= {"predict"}:
+            return placeholders(specs), {}
+        serialized = tf.compat.v1.placeholder(tf.string, [None], "examples")
+        keys = {alias: spec for alias, spec in specs.items() if alias in self.request.keys}
+        features = {alias: spec for alias, spec in specs.items() if alias not in keys}
+        return placeholders(keys) | _parsed(serialized, features), {"inputs": serialized}
+
+    def _calls(
+        self, inputs: Tensors, serialized: Tensors, outputs: Tensors
+    ) -> Iterator[tuple[str, str, Tensors, Tensors]]:
+        """For each signature: its key, its method, what it is fed and what it replies."""
+        yield DEFAULT_SIGNATURE, PREDICT, inputs, self._reply(inputs, outputs)
+        if "classify" in self.config.signature.methods:
+            yield "classify", CLASSIFY, serialized, self.head.classification(outputs)
+        if "regress" in self.config.signature.methods:
+            yield "regress", REGRESS, serialized, self.head.regression(outputs)
 
     def _reply(self, inputs: Tensors, outputs: Tensors) -> Tensors:
         own = self.head.reply(outputs)
@@ -84,9 +82,8 @@ class Wrapping:
                 f"signature.aliases: nothing is called {listing(sorted(unknown))}. There are: "
                 f"{listing([*self.request.own_aliases, *own])}."
             )
-        reply = {alias: inputs[alias] for alias in self.request.keys} | {
-            self._public(alias): each for alias, each in own.items()
-        }
+        reply = {alias: inputs[alias] for alias in self.request.keys}
+        reply |= {self._public(alias): each for alias, each in own.items()}
         if len(reply) < len(own) + len(self.request.keys):
             raise InputError(
                 f"Two outputs would have one name, among {listing(reply)}. "
@@ -116,14 +113,10 @@ def _parsed(serialized: tf.Tensor, specs: Mapping[str, Spec]) -> Tensors:
                 "Set input.shape."
             )
         dtype = tf.as_dtype(spec.dtype)
-        features[alias] = tf.io.FixedLenFeature(
-            spec.shape[1:], dtype if dtype == tf.string else tf.float32 if dtype.is_floating else tf.int64
-        )
+        carried_as = dtype if dtype == tf.string else tf.float32 if dtype.is_floating else tf.int64
+        features[alias] = tf.io.FixedLenFeature(spec.shape[1:], carried_as)
+    parsed = tf.io.parse_example(serialized, features)
     return {
-        alias: tf.compat.v1.placeholder_with_default(
-            values if values.dtype == tf.string else tf.cast(values, specs[alias].dtype),
-            specs[alias].shape,
-            op_name(alias),
-        )
-        for alias, values in tf.io.parse_example(serialized, features).items()
+        alias: tf.compat.v1.placeholder_with_default(tf.cast(parsed[alias], spec.dtype), spec.shape, op_name(alias))
+        for alias, spec in specs.items()
     }

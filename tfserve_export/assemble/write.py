@@ -3,12 +3,11 @@
 import json
 import shutil
 from collections import Counter
-from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 
 import tensorflow as tf
 from tensorflow.core.framework.graph_pb2 import GraphDef
-from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef, TensorInfo
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
@@ -18,7 +17,7 @@ from tfserve_export.graph.execute import new_session
 from tfserve_export.graph.graph import Graph
 from tfserve_export.graph.inline import paste
 from tfserve_export.graph.network import SETUP_DONE, Network, resource_name
-from tfserve_export.graph.nodes import explicit_attrs, in_scope
+from tfserve_export.graph.nodes import all_nodes, explicit_attrs, in_scope
 from tfserve_export.tensors import DEFAULT_SIGNATURE, Port
 
 v1 = tf.compat.v1
@@ -35,12 +34,7 @@ def write_saved_model(servable: Servable, folder: Path, *, constants: bool, coll
     """With `constants`, small weights go into the graph. `collections` are those of Cloud ML."""
     network = servable.network.copy()
     setup = network.setup
-    paste(
-        network,
-        _SETUP,
-        {name: [in_scope(_SETUP, edge) for edge in node.input] for name, node in setup.nodes.items()},
-        setup.nodes,
-    )
+    paste(network, _SETUP, setup.nodes.values(), partial(in_scope, _SETUP))
     network.functions |= setup.functions
     if constants:
         _freeze(network)
@@ -62,9 +56,8 @@ def write_saved_model(servable: Servable, folder: Path, *, constants: bool, coll
             for alias, port in ports.items():
                 getattr(definition, side)[alias].CopyFrom(_tensor_info(port))
             if collections and key == DEFAULT_SIGNATURE:
-                meta.collection_def[side].bytes_list.value.append(
-                    json.dumps({alias: port.tensor for alias, port in ports.items()}).encode()
-                )
+                tensors = {alias: port.tensor for alias, port in ports.items()}
+                meta.collection_def[side].bytes_list.value.append(json.dumps(tensors).encode())
     (folder / layout.GRAPH_FILES[0]).write_bytes(saved.SerializeToString())
 
 
@@ -138,14 +131,8 @@ def _add_graph(proto: GraphDef, graph: Graph) -> None:
     proto.versions.producer = graph.producer
     proto.node.extend(graph.nodes.values())
     proto.library.function.extend(graph.functions.values())
-    for nodes in (proto.node, *(function.node_def for function in proto.library.function)):
-        _strip_default_attrs(nodes)
-
-
-def _strip_default_attrs(nodes: Iterable[NodeDef]) -> None:
-    """An older server does not know the attributes that were added since."""
-    for node in nodes:
-        for name in set(node.attr) - set(explicit_attrs(node)):
+    for node in all_nodes(proto):
+        for name in set(node.attr) - set(explicit_attrs(node)):  # an older server does not know the newer ones
             del node.attr[name]
 
 

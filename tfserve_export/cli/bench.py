@@ -34,16 +34,9 @@ def main(arguments: list[str]) -> int:
         show_json([asdict(timing) for timing in timings])
         return 0
     header = "batch", "p50 ms", "p90 ms", "p99 ms", "rows/s", "runs"
-    rows = [
-        (
-            each.batch_size,
-            f"{each.p50_ms:.2f}",
-            f"{each.p90_ms:.2f}",
-            f"{each.p99_ms:.2f}",
-            f"{each.rows_per_second:,.0f}",
-            each.runs,
-        )
-        for each in timings
-    ]
+    rows = []
+    for timing in timings:
+        latencies = (f"{ms:.2f}" for ms in (timing.p50_ms, timing.p90_ms, timing.p99_ms))
+        rows.append((timing.batch_size, *latencies, f"{timing.rows_per_second:,.0f}", timing.runs))
     say("\n".join(aligned([header, *rows])))
     return 0

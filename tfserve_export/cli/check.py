@@ -31,12 +31,8 @@ def main(arguments: list[str]) -> int:
     results = check(local_path(options.folder), target, options.samples and local_path(options.samples))
     failed = any(map(has_errors, results.values()))
     if options.json:
-        show_json(
-            {
-                "ok": not failed,
-                "findings": [{"path": path} | asdict(each) for path, findings in results.items() for each in findings],
-            }
-        )
+        listed = [{"path": path} | asdict(each) for path, findings in results.items() for each in findings]
+        show_json({"ok": not failed, "findings": listed})
     else:
         for path, findings in results.items():
             say(short(path), "bold")

@@ -27,14 +27,8 @@ def main(arguments: list[str]) -> int:
     if options.dry_run:
         _show_commands(plan, findings, as_json=options.json)
     elif options.json:
-        show_json(
-            {
-                "endpoint": deployment.endpoint,
-                "created": deployment.created,
-                "displaced": deployment.displaced,
-                "findings": findings,
-            }
-        )
+        resources = {"created": deployment.created, "displaced": deployment.displaced}
+        show_json({"endpoint": deployment.endpoint, **resources, "findings": findings})
     else:
         say(f"Deployed {plan.display_name} to {deployment.endpoint}", "bold green")
         show_findings(findings)
@@ -88,18 +82,12 @@ def _checked(plan: Plan) -> list[Finding]:
     from tfserve_export.verify.platforms import MAX_REQUEST_BYTES
 
     findings = check(plan.folder, Target(platform="vertex", version=plan.server_version))[plan.folder]
-    findings = [
-        finding for finding in findings if finding.check != "layout" or finding.level == "error"
-    ]  # the upload adds the number
+    # The folder's name does not matter, as the upload gives it a number.
+    findings = [finding for finding in findings if finding.check != "layout" or finding.level == "error"]
     samples = (plan.folder / name for name in (layout.SAMPLE_REQUEST, layout.SAMPLE_REPLY))
     if any(file.is_file() and file.stat().st_size > MAX_REQUEST_BYTES for file in samples):
-        findings.append(
-            error(
-                "target",
-                "Even one row is too large for the endpoint, so it could answer nothing.",
-                "Export it as the warning says.",
-            )
-        )
+        message = "Even one row is too large for the endpoint, so it could answer nothing."
+        findings.append(error("target", message, "Export it as the warning says."))
     if has_errors(findings):
         raise CheckFailed(findings)
     return findings
@@ -107,26 +95,9 @@ def _checked(plan: Plan) -> list[Finding]:
 
 def _show_commands(plan: Plan, findings: list[Finding], *, as_json: bool) -> None:
     if as_json:
-        show_json(
-            {
-                "image_commands": plan.image_commands(),
-                "commands": plan.commands(),
-                "findings": findings,
-            }
-        )
+        show_json({"image_commands": plan.image_commands(), "commands": plan.commands(), "findings": findings})
         return
     show_findings(findings, stderr=True)  # standard output is a script
-    once = [
-        "# Once for each project and region: put TensorFlow Serving into your registry.",
-        *plan.image_commands(),
-        "",
-    ]
-    say(
-        "\n".join(
-            [
-                *once * bool(plan.image_commands()),
-                "# Upload, register, deploy and ask. Deploying costs money by the hour.",
-                *plan.commands(),
-            ]
-        )
-    )
+    if once := plan.image_commands():
+        say("\n".join(["# Once for each project and region: put TensorFlow Serving into your registry.", *once, ""]))
+    say("\n".join(["# Upload, register, deploy and ask. Deploying costs money by the hour.", *plan.commands()]))

@@ -20,9 +20,8 @@ def main(arguments: list[str]) -> int:
 
     found = inspect(source_path(options.path))
     name = re.sub(r"[^A-Za-z0-9_-]+", "_", options.name or found.name).strip("_-") or "model"
-    name = (
-        f"model_{name}" if name[0].isdigit() or name.lower() in ("true", "false", "null", "inf", "nan") else name
-    )  # Hydra would read a value
+    if name[0].isdigit() or name.lower() in ("true", "false", "null", "inf", "nan"):  # Hydra would read a value
+        name = f"model_{name}"
     file = Path("recipes", f"{name}.yaml")
     file.parent.mkdir(exist_ok=True)
     try:
@@ -33,9 +32,8 @@ def main(arguments: list[str]) -> int:
     if options.json:
         show_json({"recipe": file, "name": name, "complete": is_complete(found)})
     else:
-        say(
-            f"Wrote {file}."
-            + ("" if is_complete(found) else " The model leaves a choice: its comments say what to fill in.")
-        )
+        say(f"Wrote {file}.")
+        if not is_complete(found):
+            say("The model leaves a choice: the recipe's comments say what to fill in.")
         section("Next", [command(f"+recipe={name}")])
     return 0

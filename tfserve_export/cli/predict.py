@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Iterable
 from dataclasses import asdict
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -90,21 +91,17 @@ class _Table:
         self._widths: list[int] = []
 
     def lines(self, results: list[dict[str, Any]]) -> list[str]:
-        rows = [[each["input"], *map(_cell, each["outputs"].values())] for each in results if "outputs" in each]
-        header = (
-            []
-            if self._widths or not rows
-            else [["input", *next(each["outputs"] for each in results if "outputs" in each)]]
-        )
+        answered = [each for each in results if "outputs" in each]
+        rows = [[each["input"], *map(_cell, each["outputs"].values())] for each in answered]
+        header = [["input", *answered[0]["outputs"]]] if answered and not self._widths else []
         for row in header + rows:
-            self._widths = [
-                max(width, len(cell)) for width, cell in zip(self._widths or [0] * len(row), row, strict=True)
-            ]
-        texts = iter("  ".join(map(str.ljust, row, self._widths)).rstrip() for row in header + rows)
-        heading = [next(texts) for _ in header]
-        return heading + [
-            next(texts) if "outputs" in each else f"{each['input']}  ERROR: {each['error']}" for each in results
-        ]
+            self._widths = [max(pair) for pair in zip_longest(self._widths, map(len, row), fillvalue=0)]
+        texts = map(self._line, rows)
+        body = [next(texts) if "outputs" in each else f"{each['input']}  ERROR: {each['error']}" for each in results]
+        return [*map(self._line, header), *body]
+
+    def _line(self, row: list[str]) -> str:
+        return "  ".join(map(str.ljust, row, self._widths)).rstrip()
 
 
 def _cell(value: Any) -> str:

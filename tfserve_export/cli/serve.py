@@ -52,13 +52,10 @@ def _preview(base: Path, options: argparse.Namespace) -> None:
     with types.needs_extra("serve"):
         import starlette  # noqa: F401
         import uvicorn
-    is_v6 = ":" in options.host
-    host = f"[{options.host}]" if is_v6 else options.host
+    host, family = (f"[{options.host}]", socket.AF_INET6) if ":" in options.host else (options.host, socket.AF_INET)
     with ExitStack() as stack:
         try:
-            listener = socket.create_server(
-                (options.host, options.port), family=socket.AF_INET6 if is_v6 else socket.AF_INET
-            )
+            listener = socket.create_server((options.host, options.port), family=family)
         except OSError as cause:
             raise InputError(
                 f"Cannot listen on {host}:{options.port}: {cause.strerror}. Choose another --port or --host."
@@ -73,10 +70,8 @@ def _preview(base: Path, options: argparse.Namespace) -> None:
         limit, port = options.max_request_mb * 1_000_000, listener.getsockname()[1]
         repository = stack.enter_context(Repository(base, lambda line: say(line, stderr=True)))
         if options.grpc_port is not None:
-            say(
-                "gRPC at "
-                f"grpc://{host}:{stack.enter_context(grpc_server(repository, f'{host}:{options.grpc_port}', limit))}"
-            )
+            grpc_port = stack.enter_context(grpc_server(repository, f"{host}:{options.grpc_port}", limit))
+            say(f"gRPC at grpc://{host}:{grpc_port}")
         say(f"REST at http://{host}:{port} (a preview for development; Ctrl+C stops it)", "bold")
         for newest in list(layout.versions(base).values())[-1:]:
             if (newest / layout.SAMPLE_REQUEST).is_file():

@@ -21,7 +21,7 @@ def show_ranking(folder: Path) -> int:
     """The exit code: that of the job that failed worst."""
     from tfserve_export.sweep.files import write_csv, write_html
     from tfserve_export.sweep.outcome import read_outcomes
-    from tfserve_export.sweep.ranking import SHARED_NOTE, rank
+    from tfserve_export.sweep.ranking import rank
 
     if not (outcomes := read_outcomes(folder)):
         say(
@@ -33,13 +33,9 @@ def show_ranking(folder: Path) -> int:
     publish = command(*ranking.publishing_arguments())
     write_csv(ranking, folder / "results.csv")
     write_html(ranking, publish, folder / "report.html")
-    section(
-        ranking.basis, aligned(ranking.table()) + [SHARED_NOTE] * any(entry.shared_machine for entry in ranking.entries)
-    )
-    section(
-        "Failed",
-        (f"Job {entry.outcome.job}: {entry.outcome.error}" for entry in ranking.entries if entry.outcome.error),
-    )
+    section(ranking.basis, filter(None, [*aligned(ranking.table()), ranking.note]))
+    section("Failed", (f"Job {each.outcome.job}: {each.outcome.error}" for each in ranking.entries if not each.rank))
     section("Reports", (short(folder / name) for name in ("results.csv", "report.html")))
-    section("Publish the winner", [publish] * bool(ranking.winner))
+    if ranking.winner:
+        section("Publish the winner", [publish])
     return max(outcome.exit_code for outcome in outcomes)

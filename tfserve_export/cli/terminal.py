@@ -8,7 +8,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, is_dataclass
+from dataclasses import is_dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -63,7 +63,11 @@ def show_error(failure: ExportError) -> None:
 
 
 def show_json(document: Any) -> None:
-    print(json.dumps(document, indent=2, default=lambda value: asdict(value) if is_dataclass(value) else str(value)))  # type: ignore[arg-type]
+    print(json.dumps(document, indent=2, default=_as_json))
+
+
+def _as_json(value: Any) -> Any:
+    return vars(value) if is_dataclass(value) else str(value)
 
 
 def short(path: Path) -> Path:
@@ -82,9 +86,8 @@ def command(*arguments: object) -> str:
 def progress() -> Iterator[Callable[[str], None]]:
     """Load TensorFlow, then give a function that shows each stage: by a spinner on a terminal, else on a line each."""
     output = console(stderr=True)
-    load_tensorflow(
-        lambda: output.print("Loading TensorFlow ...", style="dim", end="\r" if output.is_terminal else "\n")
-    )
+    line_end = "\r" if output.is_terminal else "\n"
+    load_tensorflow(lambda: output.print("Loading TensorFlow ...", style="dim", end=line_end))
     if not output.is_terminal:
         yield cache(lambda stage: output.print(f"{printable(stage)} ..."))  # each line once
         return

@@ -18,9 +18,8 @@ _SHORT_CONSTANT = re.compile(_STRING + r"|(Inf\b|-NaN)", re.DOTALL)
 _BASE64 = re.compile(r"(?:[A-Za-z0-9+/]{4})*+(?:[A-Za-z0-9+/]{2}(?:==)?|[A-Za-z0-9+/]{3}=?)?")
 _TYPE_NAMES = {"float32": "float", "float64": "double", "float16": "half"}
 # The server checks the narrow integers against int32, and then wraps them.
-_CHECKED_AS = dict.fromkeys(("int8", "uint8", "int16", "int32"), "int32") | {
-    each: each for each in ("uint32", "int64", "uint64")
-}
+_CHECKED_AS = dict.fromkeys(("int8", "uint8", "int16", "int32"), "int32")
+_CHECKED_AS |= {dtype: dtype for dtype in ("uint32", "int64", "uint64")}
 JSON_DTYPES = frozenset({"float32", "float64", "bool", "string", *_CHECKED_AS})
 
 
@@ -37,11 +36,7 @@ def parse(body: bytes, *, alone: bool = False) -> Any:
     text = body.decode(errors="surrogateescape").lstrip(" \t\r\n")
     if not text:
         raise RequestError("JSON Parse error: The document is empty")
-    brackets = np.frombuffer(re.sub(r"[^\[\]{}]+", "", re.sub(_STRING, "", text, flags=re.DOTALL)).encode(), np.uint8)
-    if (
-        np.where(np.isin(brackets, tuple(b"[{")), np.int8(1), np.int8(-1)).cumsum(dtype=np.int32).max(initial=0)
-        > MAX_NESTING
-    ):
+    if _nesting(text) > MAX_NESTING:
         raise RequestError(f"JSON Parse error: nested more than {MAX_NESTING} levels deep")
     if "Inf" in text or "-NaN" in text:
         text = _SHORT_CONSTANT.sub(lambda match: {"Inf": "Infinity", "-NaN": "NaN"}.get(match[1], match[0]), text)
@@ -132,6 +127,13 @@ def to_json(values: np.ndarray, *, binary: bool = False) -> Any:
 def dumps(document: Any) -> bytes:
     """As the server does, this writes NaN and Infinity bare, and text as the bytes that it was."""
     return json.dumps(document, ensure_ascii=False).encode(errors="surrogateescape")
+
+
+def _nesting(text: str) -> int:
+    outside_strings = re.sub(_STRING, "", text, flags=re.DOTALL)
+    brackets = np.frombuffer(re.sub(r"[^\[\]{}]+", "", outside_strings).encode(), np.uint8)
+    steps = np.where(np.isin(brackets, tuple(b"[{")), np.int8(1), np.int8(-1))
+    return int(steps.cumsum(dtype=np.int32).max(initial=0))
 
 
 def _first_wins(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

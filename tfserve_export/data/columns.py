@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tfserve_export.data.table import Row
+from tfserve_export.data.table import Row, plain_name
 from tfserve_export.errors import InputError
 from tfserve_export.phrases import counted, listing
 from tfserve_export.tensors import Spec
@@ -23,26 +23,19 @@ class Columns:
         self._file, self._specs = file, specs
         self._width = max(column for column, cell in enumerate(first.cells) if cell) + 1
         self._header = first.cells[: self._width]
-        names = [_plain(cell) for cell in self._header]
-        self.has_header = self._is_header(first, names, label)
+        self.has_header = self._is_header(first, label)
         if not self.has_header:
-            names, self._header = [], [f"column {column + 1}" for column in range(self._width)]
-        for name in {*map(_plain, specs), _plain(label)}:
-            if names.count(name) > 1:
-                raise InputError(f"{file} has two columns named {name}. Remove one.")
-        self._of = {
-            alias: [names.index(_plain(alias))]
-            for alias, spec in specs.items()
-            if _plain(alias) in names and _size(spec) == 1
-        }
-        taken = {columns[0] for columns in self._of.values()}
-        self.label = next(
-            (column for column, name in enumerate(names) if name == _plain(label) and column not in taken), None
-        )
+            self._header = [f"column {column + 1}" for column in range(self._width)]
+
+        scalars = {alias: self._named(alias) for alias, spec in specs.items() if _size(spec) == 1}
+        self._of = {alias: [column] for alias, column in scalars.items() if column is not None}
+        self.label = None if self._named(label) in scalars.values() else self._named(label)
+        taken = {*scalars.values(), self.label}
         # A column without a header is the index that pandas writes.
-        left = [column for column in range(self._width) if column not in {*taken, self.label} and self._header[column]]
+        left = [column for column in range(self._width) if column not in taken and self._header[column]]
         unnamed = [alias for alias in specs if alias not in self._of and alias not in keys]
-        if len(unnamed) > 1 or (unnamed and len(self._of.keys() - keys) > 0 and _size(specs[unnamed[0]]) == 1):
+        lacks_one_of_several = bool(self._of.keys() - keys) and any(alias in scalars for alias in unnamed)
+        if len(unnamed) > 1 or lacks_one_of_several:
             raise InputError(f"{file} has no column for {listing(unnamed)}. Its columns: {listing(self._header, 20)}.")
         for alias in unnamed:
             self._of[alias] = self._all_of(alias, left, label)
@@ -58,22 +51,26 @@ class Columns:
             values[alias] = spec.array([self._cell(row, column, alias) for column in columns]).reshape(shape)
         return values
 
-    def _is_header(self, first: Row, names: list[str], label: str) -> bool:
-        if {*map(_plain, self._specs), _plain(label), *_FILE_HEADERS}.intersection(names):
+    def _named(self, name: str) -> int | None:
+        columns = [column for column, cell in enumerate(self._header) if plain_name(cell) == plain_name(name)]
+        if len(columns) > 1:
+            raise InputError(f"{self._file} has two columns named {name}. Remove one.")
+        return next(iter(columns), None)
+
+    def _is_header(self, first: Row, label: str) -> bool:
+        if {*map(plain_name, [*self._specs, label]), *_FILE_HEADERS}.intersection(map(plain_name, self._header)):
+            return True
+        filled = [cell for cell in self._header if cell]
+        if self._width > 3 and filled == [str(number) for number in range(len(filled))]:  # as pandas heads a matrix
             return True
         takes_text = any(spec.dtype == "string" for spec in self._specs.values())
-        is_count = [cell for cell in self._header if cell] == [
-            str(number) for number in range(sum(map(bool, self._header)))
-        ]
-        return (is_count and self._width > 3) or (
-            not takes_text and all(first.number(column) is None for column in range(self._width))
-        )
+        return not takes_text and all(first.number(column) is None for column in range(self._width))
 
     def _all_of(self, alias: str, left: list[int], label: str) -> list[int]:
         size = _size(self._specs[alias])
-        if size == 1 and (files := [column for column in left if _plain(self._header[column]) in _FILE_HEADERS]):
+        if size == 1 and (files := [column for column in left if plain_name(self._header[column]) in _FILE_HEADERS]):
             return files[:1]
-        numbered = {column: re.fullmatch(r"(.*?)_?(\d+)", _plain(self._header[column])) for column in left}
+        numbered = {column: re.fullmatch(r"(.*?)_?(\d+)", plain_name(self._header[column])) for column in left}
         stems = [match[1] for match in numbered.values() if match]
         for stem in dict.fromkeys(stems):  # x0, x1, ... say both which columns and in which order
             if stems.count(stem) == size:
@@ -89,31 +86,21 @@ class Columns:
 
     def _cell(self, row: Row, column: int, alias: str) -> object:
         dtype, text = self._specs[alias].dtype, row.cells[column]
+        if dtype == "string" and alias.endswith("_bytes"):
+            return (self._file.parent / text.replace("\\", "/")).read_bytes()
         if dtype == "string":
-            return (
-                (self._file.parent / text.replace("\\", "/")).read_bytes()
-                if alias.endswith("_bytes")
-                else text.encode()
-            )
+            return text.encode()
         if dtype == "bool" and text.lower() in _TRUTH:
             return _TRUTH[text.lower()]
-        number = row.number(column)
-        if number is not None and np.dtype(dtype).kind == "f" and abs(float(number)) <= float(np.finfo(dtype).max):
+        number, kind = row.number(column), np.dtype(dtype).kind
+        if number is not None and kind == "f" and abs(float(number)) <= float(np.finfo(dtype).max):
             return float(number)
         # 9.0072E+15 is what a spreadsheet makes of a long key, and its last digits are lost.
-        is_whole = number is not None and number == number.to_integral() and "e" not in text.lower()
-        if (
-            number is not None
-            and is_whole
-            and np.dtype(dtype).kind in "iu"
-            and np.iinfo(dtype).min <= number <= np.iinfo(dtype).max
-        ):
-            return int(number)
+        if number is not None and kind in "iu" and "e" not in text.lower():
+            limits = np.iinfo(dtype)
+            if number == number.to_integral() and limits.min <= number <= limits.max:
+                return int(number)
         raise ValueError(f"{self._header[column]} is {text!r}, which is not a plain {dtype}")
-
-
-def _plain(name: str) -> str:
-    return re.sub(r"[\s_-]+", "_", name.strip().casefold())
 
 
 def _size(spec: Spec) -> int | None:

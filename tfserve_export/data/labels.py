@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tfserve_export.config.schema import Labels
-from tfserve_export.data.table import read_rows
+from tfserve_export.data.table import plain_name, read_rows
 from tfserve_export.errors import InputError
 from tfserve_export.paths import not_utf8, read_text
 from tfserve_export.phrases import listing
@@ -65,11 +65,10 @@ def _from_table(file: Path, wanted: str | None) -> list[str]:
         return [column[0] for column in columns]
     indices = next((column for column in columns if len(columns) > 1 and all(map(str.isdecimal, column[1:]))), None)
     texts = [column for column in columns if column is not indices]
-    named = [
-        each
-        for each in texts
-        if (each[0].casefold() == wanted.casefold() if wanted else _NAME_HEADER.fullmatch(each[0]))
-    ]
+    if wanted:
+        named = [column for column in texts if plain_name(column[0]) == plain_name(wanted)]
+    else:
+        named = [column for column in texts if _NAME_HEADER.fullmatch(column[0])]
     if len(named) != 1 and (wanted or len(texts) > 1):
         headers = listing(column[0] for column in columns)
         raise InputError(

@@ -16,7 +16,7 @@ from tfserve_export.data.table import read_rows
 from tfserve_export.errors import InputError
 from tfserve_export.paths import not_utf8
 from tfserve_export.phrases import listing, shape_text
-from tfserve_export.tensors import Batch, Spec, row_count
+from tfserve_export.tensors import Batch, Shape, Spec, row_count
 
 MAX_FILE_BYTES = 256_000_000  # for one image or request body, which is read whole
 _TABLES = (".csv", ".tsv", ".txt")
@@ -48,29 +48,19 @@ class RecordReader:
         if not path.is_file():
             raise InputError(f"{path} does not exist.")
         suffix = path.suffix.lower()
-        return (
-            self._table(path)
-            if suffix in _TABLES
-            else self._json(path)
-            if suffix in _JSON
-            else iter([self._file(path)])
-        )
+        if suffix in _TABLES:
+            return self._table(path)
+        return self._json(path) if suffix in _JSON else iter([self._file(path)])
 
     def _completed(self, record: Record, number: int) -> Record:
-        numbered = {
-            alias: str(number).encode() if self.specs[alias].dtype == "string" else number for alias in self.keys
-        }
-        values = {alias: self.specs[alias].array(key) for alias, key in numbered.items()} | record.values
+        values = {alias: self.specs[alias].numbered([number])[0, ...] for alias in self.keys} | record.values
         for alias, spec in self.specs.items():
             if alias not in values:
                 return replace(record, problem=f"has no {alias}")
             found, wanted = values[alias].shape, spec.shape and spec.shape[1:]
-            if wanted is not None and (
-                len(found) != len(wanted) or any(b not in (a, None) for a, b in zip(found, wanted, strict=True))
-            ):
-                return replace(
-                    record, problem=f"{alias} has shape {shape_text(found)}, but the model takes {shape_text(wanted)}"
-                )
+            if not _fits(found, wanted):
+                problem = f"{alias} has shape {shape_text(found)}, but the model takes {shape_text(wanted)}"
+                return replace(record, problem=problem)
         return replace(record, values=values)
 
     def _folder(self, folder: Path, label: str | None = None) -> Iterator[Record]:
@@ -132,14 +122,12 @@ class RecordReader:
             document = codec.parse(text, alone=True)
             is_body = isinstance(document, dict) and not self.specs.keys() & document.keys()
             if is_body and isinstance(document.get("instances"), list):
-                yield from (
-                    self._instance(f"{where}[{index}]", each) for index, each in enumerate(document["instances"])
-                )
+                for index, instance in enumerate(document["instances"]):
+                    yield self._instance(f"{where}[{index}]", instance)
             elif is_body and "inputs" in document:
                 batch = read_predict(document, self.specs).feeds
-                if len({values.shape[:1] for values in batch.values()} - {()}) != 1 or not all(
-                    each.ndim for each in batch.values()
-                ):
+                counts = {values.shape[:1] for values in batch.values()}
+                if len(counts) != 1 or () in counts:
                     raise codec.RequestError("its inputs do not have the same number of rows")
                 for index in range(row_count(batch)):
                     yield Record(f"{where}[{index}]", {alias: values[index, ...] for alias, values in batch.items()})
@@ -167,9 +155,7 @@ def in_batches(records: Iterable[Record], size: int, max_bytes: int = 32_000_000
     run: list[Record] = []
     held = 0
     for record in records:
-        weight = sum(
-            sum(map(len, each.flat)) if each.dtype == object else each.nbytes for each in record.values.values()
-        )
+        weight = sum(map(_bytes_in, record.values.values()))
         fits = run and not record.problem and not run[0].problem and _shapes(record) == _shapes(run[0])
         if run and not (fits and len(run) < size and held + weight <= max_bytes):
             yield run
@@ -198,6 +184,16 @@ def sound_records(reader: RecordReader, path: Path) -> Iterator[Record]:
 def first_samples(reader: RecordReader, path: Path, count: int, size: int = 32) -> list[list[Record]]:
     """In runs that can be stacked."""
     return list(in_batches(islice(sound_records(reader, path), count), size))
+
+
+def _fits(found: Shape, wanted: Shape | None) -> bool:
+    if wanted is None:
+        return True
+    return len(found) == len(wanted) and all(size in (own, None) for own, size in zip(found, wanted, strict=True))
+
+
+def _bytes_in(values: np.ndarray) -> int:
+    return sum(map(len, values.flat)) if values.dtype == object else values.nbytes
 
 
 def _shapes(record: Record) -> dict[str, tuple[int, ...]]:

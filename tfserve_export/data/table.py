@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -14,7 +15,7 @@ from tfserve_export.paths import not_utf8
 
 _DELIMITERS = "\t;|,"  # the comma last, as it is also found inside cells and numbers
 _LOOKAHEAD = 50  # lines
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
+NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,12 @@ class Row:
         # Elsewhere, 1,234 could be either a thousand or about one.
         if self.delimiter == ";" or not re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text):
             text = text.replace(",", ".")
-        return Decimal(text) if _NUMBER.fullmatch(text) else None
+        return Decimal(text) if NUMBER.fullmatch(text) else None
+
+
+def plain_name(name: str) -> str:
+    """Without what differs between two spellings of one name. macOS, for one, decomposes accents."""
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", name).strip().casefold())
 
 
 def read_rows(file: Path) -> Iterator[Row]:

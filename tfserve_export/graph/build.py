@@ -86,10 +86,5 @@ def splice(graph: Graph, scope: str, tensor: str, spec: Spec, build: Callable[[t
     def outer(edge: str) -> str:
         return entry if edge == argument.name else in_scope(scope, edge)
 
-    paste(
-        graph,
-        scope,
-        {name: [outer(edge) for edge in node.input] or gate for name, node in patch.nodes.items()},
-        patch.nodes,
-    )
+    paste(graph, scope, patch.nodes.values(), outer, gate)
     return outer(result.name)

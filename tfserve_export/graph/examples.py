@@ -4,6 +4,7 @@ import base64
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from itertools import chain, repeat
 
 import numpy as np
 import tensorflow as tf
@@ -13,20 +14,13 @@ from tfserve_export.graph.execute import RUN_ERRORS, reason
 from tfserve_export.graph.graph import Graph
 from tfserve_export.graph.hints import implied_shape
 from tfserve_export.graph.nodes import as_shape, attr, data_inputs
-from tfserve_export.tensors import Batch, Port, Shape
+from tfserve_export.tensors import Batch, Port
 
 ROWS = 5
 MAX_VALUES = 200_000_000  # in one made-up input
 _SIZES = (32, 224, 28, 8, 1, 48, 64, 96, 128, 160, 256, 299, 512)  # tried for free dimensions
 _RANGES = ((1, 2), (4, 8), (255, 100))  # upper bounds of floats and of integers, safest first
-_UNKNOWN_RANK: tuple[Shape, ...] = (
-    (None, None),
-    (None,),
-    (None, None, None, 3),
-    (None, None, None, 1),
-    (None, None, None),
-    (),
-)
+_UNKNOWN_RANK = ((None, None), (None,), (None, None, None, 3), (None, None, None, 1), (None, None, None), ())
 _WORDS = ("the", "a", "good", "bad", "one", "two", "red", "cat")
 
 
@@ -116,9 +110,8 @@ class _Maker:
         self._rng = np.random.default_rng(0)
 
     def values(self, port: Port, count: int) -> np.ndarray:
-        shape = tuple(
-            (self._size if axis else count) if size is None else size for axis, size in enumerate(port.shape or ())
-        )
+        free_sizes = chain([count], repeat(self._size))
+        shape = tuple(free if size is None else size for size, free in zip(port.shape or (), free_sizes, strict=False))
         if math.prod(shape) > (10_000 if port.dtype == "string" else MAX_VALUES):
             raise ValueError(f"an input of shape {list(shape)} is too large to make up")
         if port.dtype != "string":

@@ -62,11 +62,8 @@ def static_nodes(graph: Graph, known: Iterable[str] = ()) -> set[str]:
     """The nodes whose values follow from constants, and from the `known` nodes, alone."""
     static = set(known)
     for node in graph.in_order():
-        if (
-            is_pure(node)
-            and not _NEVER_STATIC.fullmatch(node.op)
-            and static.issuperset(map(node_name, data_inputs(node)))
-        ):
+        can_be_static = is_pure(node) and not _NEVER_STATIC.fullmatch(node.op)
+        if can_be_static and static.issuperset(map(node_name, data_inputs(node))):
             static.add(node.name)
     return static
 

@@ -15,6 +15,7 @@ from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.core.framework.op_def_pb2 import OpDef
 
 from tfserve_export.graph.nodes import (
+    all_nodes,
     attr,
     called_functions,
     canonical,
@@ -47,9 +48,8 @@ class Graph:
         """A graph that shares the proto's nodes, since copying a frozen model doubles its memory."""
         for node in proto.node:
             node.input[:] = [canonical(tensor) for tensor in node.input]
-        for nodes in (proto.node, *(function.node_def for function in proto.library.function)):
-            for node in nodes:
-                node.attr.pop("_class", None)  # colocation: a reference to a node, which any edit could leave dangling
+        for node in all_nodes(proto):
+            node.attr.pop("_class", None)  # colocation: a reference to a node, which any edit could leave dangling
         functions = {function.signature.name: function for function in proto.library.function}
         return cls({node.name: node for node in proto.node}, functions, proto.versions.producer or proto.version)
 

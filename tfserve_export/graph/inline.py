@@ -1,6 +1,6 @@
 """Paste function bodies into the graph, so that every later pass sees plain nodes."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Sequence
 
 import tensorflow as tf
 from tensorflow.core.framework.function_pb2 import FunctionDef
@@ -52,9 +52,7 @@ def _inline(graph: Graph, call: NodeDef, function: FunctionDef, has_frames: bool
         names = [each for each, _ in output_arguments(body[name], definition)] if definition else [argument]
         return f"{scope}/{name}:{names.index(argument) + int(index or 0)}"
 
-    pasted = paste(
-        graph, scope, {name: [outer(each) for each in node.input] or gate for name, node in body.items()}, body
-    )
+    pasted = paste(graph, scope, body.values(), outer, gate)
     results = [outer(function.ret[argument.name]) for argument in function.signature.output_arg]
     effects = [f"^{scope}/{name}" for name in function.control_ret.values()]
     if results:
@@ -64,13 +62,16 @@ def _inline(graph: Graph, call: NodeDef, function: FunctionDef, has_frames: bool
     return pasted
 
 
-def paste(graph: Graph, scope: str, inputs: Mapping[str, list[str]], nodes: Mapping[str, NodeDef]) -> list[str]:
-    """Add copies of `nodes` under a scope, wired to `inputs`, and return their names."""
-    for name, node in nodes.items():
-        copy = NodeDef(name=f"{scope}/{name}", op=node.op, input=inputs[name], attr=node.attr)
+def paste(
+    graph: Graph, scope: str, nodes: Collection[NodeDef], rewire: Callable[[str], str], gate: Sequence[str] = ()
+) -> list[str]:
+    """Add copies of `nodes` under a scope, and return their names. Those without inputs wait for `gate`."""
+    for node in nodes:
+        inputs = [rewire(edge) for edge in node.input] or gate
+        copy = NodeDef(name=f"{scope}/{node.name}", op=node.op, input=inputs, attr=node.attr)
         scope_frame(copy, scope)
         graph.nodes[copy.name] = copy
-    return [f"{scope}/{name}" for name in nodes]
+    return [f"{scope}/{node.name}" for node in nodes]
 
 
 def scope_frame(node: NodeDef, scope: str) -> None:

@@ -1,12 +1,13 @@
 """Single nodes: tensor names, attributes, and what the op registry says of them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
+from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.core.framework.op_def_pb2 import OpDef
 from tensorflow.python.framework import op_def_registry  # has no public name
@@ -72,25 +73,30 @@ def attr_value(value: Any) -> AttrValue:
 
 def attr(node: NodeDef, name: str) -> AttrValue:
     """The node's attribute, else its op's default. Unlike `node.attr[name]`, this never adds one."""
-    if name in node.attr:
-        return node.attr[name]
-    definition = op_def(node.op)
-    return (
-        next((each.default_value for each in definition.attr if each.name == name), AttrValue())
-        if definition
-        else AttrValue()
-    )
+    return node.attr[name] if name in node.attr else _default_attrs(node.op).get(name, AttrValue())
 
 
 def explicit_attrs(node: NodeDef) -> list[str]:
     """The attributes that a server must understand: those that differ from the op's defaults."""
-    definition = op_def(node.op)
-    defaults = {
-        each.name: each.default_value
-        for each in (definition.attr if definition else ())
-        if each.HasField("default_value")
-    }
+    defaults = _default_attrs(node.op)
     return [name for name in node.attr if name not in defaults or defaults[name] != node.attr[name]]
+
+
+@cache
+def _default_attrs(op: str) -> dict[str, AttrValue]:
+    definition = op_def(op) or OpDef()
+    return {each.name: each.default_value for each in definition.attr if each.HasField("default_value")}
+
+
+def demands_xla(attrs: Mapping[str, AttrValue]) -> bool:
+    return "_XlaMustCompile" in attrs and attrs["_XlaMustCompile"].b
+
+
+def all_nodes(proto: GraphDef) -> Iterator[NodeDef]:
+    """Those of the graph, then those of its functions."""
+    yield from proto.node
+    for function in proto.library.function:
+        yield from function.node_def
 
 
 def output_arguments(node: NodeDef, definition: OpDef) -> Iterator[tuple[str, tf.DType]]:

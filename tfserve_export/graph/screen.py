@@ -86,11 +86,8 @@ def _reason(node: NodeDef) -> tuple[str, str] | None:
     if node.op == "PrintV2" and not attr(node, "output_stream").s.startswith(b"file://"):
         return None
     harmless = any(kind.fullmatch(node.op) for kind in (_HARMLESS_STATE, TABLE, WRITE, RANDOM))
-    if (
-        node.op in FILE_READERS
-        or _STATELESS_BUT_HARMFUL.fullmatch(node.op)
-        or (definition.is_stateful and not harmless)
-    ):
+    has_effects = definition.is_stateful and not harmless
+    if has_effects or node.op in FILE_READERS or _STATELESS_BUT_HARMFUL.fullmatch(node.op):
         return "Can reach files or state outside the model", _CUT_AROUND
     return None
 

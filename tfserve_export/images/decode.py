@@ -8,6 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 DCT_METHODS = {"default": "", "fast": "INTEGER_FAST", "accurate": "INTEGER_ACCURATE"}
+JPEG_MAGIC = b"\xff\xd8\xff"
 _LUMA = (0.299, 0.587, 0.114)
 
 
@@ -22,7 +23,7 @@ class Decoder:
     def __call__(self, data: tf.Tensor) -> tf.Tensor:
         """uint8 [height, width, channels]."""
         # DecodeImage alone would not do: it cannot choose the DCT method.
-        image = tf.cond(_starts_with(data, b"\xff\xd8\xff"), lambda: self._jpeg(data), lambda: self._other(data))
+        image = tf.cond(_starts_with(data, JPEG_MAGIC), lambda: self._jpeg(data), lambda: self._other(data))
         image.set_shape([None, None, self.channels or None])
         return image
 
@@ -47,9 +48,8 @@ class Decoder:
             if self.channels != 1:
                 return decode(channels=self.channels)
             # Of these, TensorFlow decodes only PNG as grey.
-            return tf.cond(
-                _starts_with(data, b"\x89PNG"), lambda: decode(channels=1), lambda: _grey(decode(channels=3))
-            )
+            is_png = _starts_with(data, b"\x89PNG")
+            return tf.cond(is_png, lambda: decode(channels=1), lambda: _grey(decode(channels=3)))
 
     def _within_limit(self, pixels: tf.Tensor) -> tf.Operation:
         message = f"The image has more than {self.max_pixels} pixels (input.max_pixels):"

@@ -1,7 +1,7 @@
 """The steps of `preprocess`, each applied to a batch [rows, height, width, channels]."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import tensorflow as tf
 
@@ -11,7 +11,7 @@ from tfserve_export.errors import InputError
 Size = tuple[int, int]
 
 
-def is_geometric(step: steps.Step) -> bool:
+def is_geometric(step: steps.Step) -> TypeGuard[steps.Crop | steps.Pad | steps.Resize]:
     return isinstance(step, steps.Crop | steps.Pad | steps.Resize)
 
 
@@ -19,11 +19,7 @@ def with_sizes(pipeline: Sequence[steps.Step], size: Size | None) -> list[steps.
     """The pipeline with the model's input size in each step that leaves its own out."""
     filled = []
     for step in pipeline:
-        if (
-            isinstance(step, steps.Crop | steps.Pad | steps.Resize)
-            and not step.size
-            and not getattr(step, "fraction", None)
-        ):
+        if is_geometric(step) and not step.size and not getattr(step, "fraction", None):
             if size is None:
                 raise InputError(
                     f"preprocess: {step.type} needs a size, and the model takes any. Set input.image_size."
@@ -114,9 +110,8 @@ def _resize(step: steps.Resize, images: tf.Tensor) -> tf.Tensor:
         "nearest": tf.raw_ops.ResizeNearestNeighbor,
         "bicubic": tf.raw_ops.ResizeBicubic,
     }
-    return op[step.method](
-        images=images, size=size, align_corners=corners, half_pixel_centers=step.convention == "half_pixel"
-    )
+    half_pixel = step.convention == "half_pixel"
+    return op[step.method](images=images, size=size, align_corners=corners, half_pixel_centers=half_pixel)
 
 
 def _standardize(images: tf.Tensor) -> tf.Tensor:

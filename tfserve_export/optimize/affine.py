@@ -1,5 +1,7 @@
 """Fold batch norm, and any other scaling and shifting by channel, into the convolution or product before it."""
 
+from typing import TypeGuard
+
 import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework.node_def_pb2 import NodeDef
@@ -22,9 +24,9 @@ def fold_affine(network: Network) -> None:
         channel_axes = _channel_shape(linear, kernel)
         channels = int(np.prod(channel_axes))
         scale, shift, chain = np.ones(channels), np.zeros(channels), [linear]
-        while (node := view.only_reader(chain[-1])) and (
-            step := _affine(network, view, node, chain[-1], kernel.ndim, channels)
-        ):
+        while node := view.only_reader(chain[-1]):
+            if (step := _affine(network, view, node, chain[-1], kernel.ndim, channels)) is None:
+                break
             scale, shift = scale * step[0], shift * step[0] + step[1]
             chain.append(node)
         if [node.op for node in chain[1:]] in ([], ["BiasAdd"]) or not np.isfinite([scale, shift]).all():
@@ -49,14 +51,7 @@ def _channel_shape(linear: NodeDef, kernel: np.ndarray) -> tuple[int, ...]:
 def _affine(network: Network, view: View, node: NodeDef, before: NodeDef, rank: int, channels: int) -> Affine | None:
     comes_first = node.input[0] == f"{before.name}:0"
     values = [network.value(edge) for edge in node.input if edge != f"{before.name}:0"]
-    by_channel = [
-        value.astype(float).ravel()
-        for value in values
-        if value is not None
-        and value.ndim <= rank
-        and value.size in (1, channels)
-        and value.shape[-1:] in ((), (value.size,))
-    ]
+    by_channel = [each.astype(float).ravel() for each in values if _is_by_channel(each, rank, channels)]
     if len(by_channel) < len(values):
         return None
     one, zero = np.ones(1), np.zeros(1)
@@ -76,3 +71,9 @@ def _affine(network: Network, view: View, node: NodeDef, before: NodeDef, rank: 
                 scale = gamma / np.sqrt(variance + attr(node, "epsilon").f)
                 return scale, beta - mean * scale
     return None
+
+
+def _is_by_channel(value: np.ndarray | None, rank: int, channels: int) -> TypeGuard[np.ndarray]:
+    if value is None or value.ndim > rank:
+        return False
+    return value.size == 1 or value.size == value.shape[-1] == channels

@@ -16,13 +16,14 @@ MAX_DEPTH = 384  # the sum over neighbours becomes a product with a depth x dept
 def expand_lrn(network: Network) -> None:
     nodes = [node for node in View(network).plain("LRN") if attr(node, "beta").f in (0.5, 0.75)]
     shapes = known_shapes(network) if nodes else {}
-    depths = [
-        (node, depth) for node in nodes if (depth := (shapes.get(node.input[0]) or (None,))[-1]) and depth <= MAX_DEPTH
-    ]
-    for node, depth in depths:
-        _expand(network, node, depth)
-    if depths:
-        network.optimizations.append(f"Wrote out {counted(len(depths), 'LRN layer')} as ops that use every core.")
+    expanded = 0
+    for node in nodes:
+        *_, depth = shapes.get(node.input[0]) or (None,)
+        if depth and depth <= MAX_DEPTH:
+            _expand(network, node, depth)
+            expanded += 1
+    if expanded:
+        network.optimizations.append(f"Wrote out {counted(expanded, 'LRN layer')} as ops that use every core.")
 
 
 def _expand(network: Network, node: NodeDef, depth: int) -> None:
@@ -31,13 +32,8 @@ def _expand(network: Network, node: NodeDef, depth: int) -> None:
 
     x, channels = node.input[0], np.arange(depth)
     band = (np.abs(channels[:, None] - channels) <= attr(node, "depth_radius").i) * np.float32(attr(node, "alpha").f)
-    sums = op(
-        "Conv2D",
-        op("Square", x),
-        network.add_const(f"{node.name}/band", band[None, None]),
-        strides=[1, 1, 1, 1],
-        padding="VALID",
-    )
+    kernel = network.add_const(f"{node.name}/band", band[None, None])
+    sums = op("Conv2D", op("Square", x), kernel, strides=[1, 1, 1, 1], padding="VALID")
     bias = network.add_const(f"{node.name}/bias", np.full(depth, attr(node, "bias").f, np.float32))
     factor = op("Rsqrt", op("BiasAdd", sums, bias))
     if attr(node, "beta").f == 0.75:

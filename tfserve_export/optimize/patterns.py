@@ -4,6 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 from tensorflow.core.framework.node_def_pb2 import NodeDef
+from tensorflow.core.framework.types_pb2 import DT_FLOAT
 
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.nodes import attr, control_inputs, node_name
@@ -37,24 +38,21 @@ class View:
 
     def is_plain(self, node: NodeDef) -> bool:
         """On float32 with channels last, and outside all control flow."""
-        is_usual = attr(node, "data_format").s in (b"", b"NHWC") and attr(node, "T").type == 1  # DT_FLOAT
+        is_usual = attr(node, "data_format").s in (b"", b"NHWC") and attr(node, "T").type == DT_FLOAT
         return is_usual and node.name not in self._framed and not control_inputs(node)
 
-    def only_reader(self, node: NodeDef) -> NodeDef | None:
-        """The plain node that reads this one's first output, if nothing else needs any of it."""
+    def only_reader(self, node: NodeDef, *ops: str) -> NodeDef | None:
+        """The plain node (of one of `ops`) that reads this one's first output, if nothing else needs any of it."""
         readers = self._consumers[node.name]
         if len(readers) != 1 or node.name in self._outputs or not self.is_plain(readers[0]):
             return None
-        return (
-            readers[0]
-            if [edge for edge in readers[0].input if node_name(edge) == node.name] == [f"{node.name}:0"]
-            else None
-        )
+        (reader,) = readers
+        reads_once = [edge for edge in reader.input if node_name(edge) == node.name] == [f"{node.name}:0"]
+        return reader if reads_once and (not ops or reader.op in ops) else None
 
     def uses_only_first_output(self, node: NodeDef) -> bool:
-        edges = [edge for reader in self._consumers[node.name] for edge in reader.input] + list(
-            self._network.outputs.values()
-        )
+        edges = [edge for reader in self._consumers[node.name] for edge in reader.input]
+        edges += self._network.outputs.values()
         return all(edge == f"{node.name}:0" for edge in edges if node_name(edge) == node.name)
 
     def kernel(self, node: NodeDef) -> np.ndarray | None:

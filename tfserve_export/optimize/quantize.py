@@ -16,32 +16,30 @@ def quantize(network: Network, dtype: str) -> None:
         for name, value in network.weights.items()
         if value.dtype == np.float32 and value.size >= MIN_SIZE and value.ndim > 1
     }
-    setup = network.setup
     for name, value in large.items():
         stored, scale = _to_int8(value) if dtype == "int8" else (_to_float16(name, value), None)
-        network.weights[f"{name}/{dtype}"] = stored
-        del network.weights[name]
-        shape = tf.TensorShape(value.shape)
-        handle = setup.add(
-            f"{name}/{dtype}", "VarHandleOp", shared_name=f"{name}/{dtype}", dtype=tf.as_dtype(dtype), shape=shape
-        )
-        read = setup.add(f"{name}/read", "ReadVariableOp", handle, dtype=tf.as_dtype(dtype))
-        expanded = setup.add(f"{name}/expand", "Cast", read, SrcT=tf.as_dtype(dtype), DstT=tf.float32)
-        if scale is not None:
-            expanded = setup.add(
-                f"{name}/rescale", "Mul", expanded, setup.add_const(f"{name}/scale", scale), T=tf.float32
-            )
-        target = setup.add(f"{name}/float32", "VarHandleOp", shared_name=name, dtype=tf.float32, shape=shape)
-        network.run_at_load(setup.add(f"{name}/assign", "AssignVariableOp", target, expanded, dtype=tf.float32))
+        _expand_at_load(network, name, stored, scale)
     network.optimizations.append(f"Lossy: {counted(len(large), 'weight')} stored as {dtype}.")
+
+
+def _expand_at_load(network: Network, name: str, stored: np.ndarray, scale: np.ndarray | None) -> None:
+    setup, dtype, shape = network.setup, tf.as_dtype(stored.dtype), tf.TensorShape(stored.shape)
+    stored_name = f"{name}/{dtype.name}"
+    network.weights[stored_name] = stored
+    del network.weights[name]
+    handle = setup.add(stored_name, "VarHandleOp", shared_name=stored_name, dtype=dtype, shape=shape)
+    value = setup.add(f"{name}/read", "ReadVariableOp", handle, dtype=dtype)
+    value = setup.add(f"{name}/expand", "Cast", value, SrcT=dtype, DstT=tf.float32)
+    if scale is not None:
+        value = setup.add(f"{name}/rescale", "Mul", value, setup.add_const(f"{name}/scale", scale), T=tf.float32)
+    network.assign_at_load(name, value, stored.shape)
 
 
 def _to_int8(value: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Symmetric, with a scale for each output channel. A depthwise kernel has its channels one axis earlier."""
     axis = value.ndim - (2 if value.ndim == 4 and value.shape[3] == 1 else 1)
-    scale = np.abs(value).max(tuple(each for each in range(value.ndim) if each != axis), keepdims=True) / np.float32(
-        127
-    )
+    others = tuple(each for each in range(value.ndim) if each != axis)
+    scale = np.abs(value).max(others, keepdims=True) / np.float32(127)
     return np.round(value / np.where(scale > 0, scale, 1)).astype(np.int8), scale
 
 

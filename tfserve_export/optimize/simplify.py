@@ -1,7 +1,5 @@
 """Remove work whose result is known or unused."""
 
-import numpy as np
-
 from tfserve_export.graph.execute import evaluate, static_nodes
 from tfserve_export.graph.graph import PASS_THROUGH
 from tfserve_export.graph.network import Network
@@ -11,23 +9,8 @@ from tfserve_export.phrases import counted
 
 _DEBUG_OPS = ("CheckNumerics", "CheckNumericsV2", "Print")
 # Those whose result is about as large as their inputs. A Fill or a Tile is best left to run time.
-_ARITHMETIC = {
-    "Add",
-    "AddV2",
-    "Sub",
-    "Mul",
-    "RealDiv",
-    "Div",
-    "Neg",
-    "Sqrt",
-    "Rsqrt",
-    "Reciprocal",
-    "Reshape",
-    "Squeeze",
-    "ExpandDims",
-    "Transpose",
-    "Einsum",
-}
+_ARITHMETIC = {"Add", "AddV2", "Sub", "Mul", "RealDiv", "Div", "Neg", "Sqrt", "Rsqrt", "Reciprocal", "Einsum"}
+_ARITHMETIC |= {"Reshape", "Squeeze", "ExpandDims", "Transpose"}
 
 
 def remove_idle_ops(network: Network) -> None:
@@ -68,21 +51,16 @@ def fold_constants(network: Network) -> None:
     foldable: set[str] = set()
     for node in network.in_order():
         is_leaf = node.name in weights or (node.op == "Const" and not node.input)
-        if is_leaf or (
-            node.name in static and node.op in _ARITHMETIC and foldable.issuperset(map(node_name, node.input))
-        ):
+        is_arithmetic = node.name in static and node.op in _ARITHMETIC
+        if is_leaf or (is_arithmetic and foldable.issuperset(map(node_name, node.input))):
             foldable.add(node.name)
-    read = {
-        node_name(edge) for node in network.nodes.values() if node.name not in foldable for edge in data_inputs(node)
-    }
+    remaining = (node for node in network.nodes.values() if node.name not in foldable)
+    read = {node_name(edge) for node in remaining for edge in data_inputs(node)}
     results = [
         f"{name}:0"
         for name in sorted(read & foldable)
         if network[name].op in _ARITHMETIC and network.dtype(name).is_floating
     ]
     for tensor, value in zip(results, evaluate(network, results) if results else [], strict=True):
-        put_value(network, tensor, value)
-
-
-def put_value(network: Network, tensor: str, value: np.ndarray) -> None:
-    (network.put_weight if value.size > 1 else network.put_const)(tensor, value)
+        put = network.put_weight if value.size > 1 else network.put_const
+        put(tensor, value)

@@ -87,11 +87,7 @@ def convolve_spectrally(network: Network) -> None:
         if transform.pays(*kernel.shape[2:]):
             chain = [conv]
             for op in _FUSED:
-                if (
-                    (reader := view.only_reader(chain[-1]))
-                    and reader.op == op
-                    and reader.input[0] == f"{chain[-1].name}:0"
-                ):
+                if (reader := view.only_reader(chain[-1], op)) and reader.input[0] == f"{chain[-1].name}:0":
                     chain.append(reader)
             _by_batch_size(network, chain, transform, kernel)
             count += 1
@@ -107,9 +103,8 @@ def _by_batch_size(network: Network, chain: list[NodeDef], transform: Transform,
     scope, x = f"{chain[0].name}/spectral", chain[0].input[0]
     zero, threshold = (network.add_const(f"{scope}/const", np.array(each, np.int32)) for each in (0, MIN_BATCH))
     shape = network.add(f"{scope}/shape", "Shape", x, T=tf.float32)
-    rows = network.add(
-        f"{scope}/rows", "GatherV2", shape, zero, zero, Tparams=tf.int32, Tindices=tf.int32, Taxis=tf.int32
-    )
+    types = dict.fromkeys(("Tparams", "Tindices", "Taxis"), tf.int32)
+    rows = network.add(f"{scope}/rows", "GatherV2", shape, zero, zero, **types)
     is_large = network.add(f"{scope}/is_large", "GreaterEqual", rows, threshold, T=tf.int32)
     small = network.add(f"{scope}/switch", "Switch", x, is_large, T=tf.float32)
     large = _spectral(network, scope, small.replace(":0", ":1"), transform, kernel)
@@ -122,17 +117,14 @@ def _by_batch_size(network: Network, chain: list[NodeDef], transform: Transform,
 
 def _spectral(network: Network, scope: str, x: str, transform: Transform, kernel: np.ndarray) -> str:
     def with_ints(op: str, tensor: str, *values: int) -> str:
-        return network.add(
-            f"{scope}/{op}", op, tensor, network.add_const(f"{scope}/const", np.array(values, np.int32)), T=tf.float32
-        )
+        ints = network.add_const(f"{scope}/const", np.array(values, np.int32))
+        return network.add(f"{scope}/{op}", op, tensor, ints, T=tf.float32)
 
     def product(left: str, right: str) -> str:
         return network.add(f"{scope}/product", "BatchMatMulV2", left, right, T=tf.float32)
 
-    forward, inverse = (
-        network.add_const(f"{scope}/basis", each.astype(np.float32))
-        for each in (transform.forward(), transform.inverse())
-    )
+    forward = network.add_const(f"{scope}/forward", transform.forward().astype(np.float32))
+    inverse = network.add_const(f"{scope}/inverse", transform.inverse().astype(np.float32))
     (parts, positions), (inputs, outputs) = transform.forward().shape, kernel.shape[2:]
     x = product(forward, with_ints("Reshape", x, -1, positions, inputs))
     x = with_ints("Transpose", with_ints("Reshape", x, -1, parts // 2, 2 * inputs), 1, 0, 2)
@@ -145,27 +137,16 @@ def _weights_at_load(network: Network, scope: str, transform: Transform, kernel:
     """They are many times the size of the kernel, so they are computed from it rather than stored."""
     setup, basis, (inputs, outputs) = network.setup, transform.of_kernel(), kernel.shape[2:]
     shape = len(basis), 2 * inputs, 2 * outputs
-    factors = (
-        setup.add_const(f"{scope}/factor", each.astype(np.float32))
-        for each in (basis, kernel.reshape(-1, inputs, outputs))
-    )
+    factors = [
+        setup.add_const(f"{scope}/basis", basis.astype(np.float32)),
+        setup.add_const(f"{scope}/kernel", kernel.reshape(-1, inputs, outputs)),
+    ]
     blocks = setup.add(f"{scope}/blocks", "Einsum", *factors, equation="fabt,tio->faibo", N=2, T=tf.float32)
-    value = setup.add(
-        f"{scope}/value", "Reshape", blocks, setup.add_const(f"{scope}/shape", np.array(shape, np.int32)), T=tf.float32
-    )
-    variable = {"shared_name": f"{scope}/weights", "dtype": tf.float32, "shape": tf.TensorShape(shape)}
-    network.run_at_load(
-        setup.add(
-            f"{scope}/assign",
-            "AssignVariableOp",
-            setup.add(f"{scope}/weights", "VarHandleOp", **variable),
-            value,
-            dtype=tf.float32,
-        )
-    )
-    return network.add(
-        f"{scope}/read", "ReadVariableOp", network.add(f"{scope}/weights", "VarHandleOp", **variable), dtype=tf.float32
-    )
+    sizes = setup.add_const(f"{scope}/shape", np.array(shape, np.int32))
+    value = setup.add(f"{scope}/value", "Reshape", blocks, sizes, T=tf.float32)
+    variable = network.assign_at_load(f"{scope}/weights", value, shape)
+    handle = network.add(f"{scope}/weights", "VarHandleOp", **variable)
+    return network.add(f"{scope}/read", "ReadVariableOp", handle, dtype=tf.float32)
 
 
 def _grid(shape: tuple[int, ...]) -> np.ndarray:

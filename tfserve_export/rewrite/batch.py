@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.core.framework.node_def_pb2 import NodeDef
 
 from tfserve_export.graph.build import Tensors, capture, embed, flat_graph, placeholders
 from tfserve_export.graph.execute import known_shapes
 from tfserve_export.graph.hints import CONVOLUTIONS
-from tfserve_export.graph.network import Network
+from tfserve_export.graph.network import Network, resource_name
 from tfserve_export.graph.nodes import attr, data_inputs, node_name
 from tfserve_export.rewrite.cut import cut
 from tfserve_export.rewrite.probe import Layout, Probe
@@ -23,17 +24,15 @@ def batched_variants(network: Network, probe: Probe) -> Iterator[Network]:
     elif parts := _split(network):
         front, trunk = parts
         joined = _chained(looped(front, layout, frozenset()), edited(trunk, 1))
-        yield _noted(
-            joined, f"Added a batch axis: rows run one by one as far as {front.outputs['waist']}, then together."
-        )
+        waist = front.outputs["waist"]
+        yield _noted(joined, f"Added a batch axis: rows run one by one as far as {waist}, then together.")
 
 
 def looped_variant(network: Network, probe: Probe) -> Network:
     rows = probe.layout.rows or 1
     how = "running it once for each row" if rows == 1 else f"padding requests to multiples of {rows} rows"
-    return _noted(
-        looped(network, probe.layout, probe.stacked), f"Freed the batch axis, {_was(probe.layout)}, by {how}."
-    )
+    loop = looped(network, probe.layout, probe.stacked)
+    return _noted(loop, f"Freed the batch axis, {_was(probe.layout)}, by {how}.")
 
 
 def edited(network: Network, rows: int | None) -> Network:
@@ -51,10 +50,8 @@ def edited(network: Network, rows: int | None) -> Network:
             result.put_identity(node.name, node.input[0])
         elif node.op == "Reshape" and (shape := network.value(node.input[1])) is not None:
             if (free := _freed(shape, shapes.get(f"{node.name}:0"), rows or 1)) is not None:
-                constant = result.add_const(
-                    f"{node.name}/free_shape", free, *network[network.origin(node.input[1])].input
-                )
-                result.edit(node.name).input[1] = constant
+                controls = network[network.origin(node.input[1])].input
+                result.edit(node.name).input[1] = result.add_const(f"{node.name}/free_shape", free, *controls)
         elif node.op == "Squeeze" and not attr(node, "squeeze_dims").list.i and (before := shapes.get(node.input[0])):
             if axes := [axis for axis, size in enumerate(before) if axis and size == 1]:
                 result.put(node.name, "Squeeze", node.input[0], T=attr(node, "T"), squeeze_dims=axes)
@@ -69,12 +66,7 @@ def looped(network: Network, layout: Layout, stacked: frozenset[str]) -> Network
     rows = layout.rows or 1
     with flat_graph():
         inputs = placeholders(layout.ports(network))
-        handles = {
-            f"{node.name}:0": tf.raw_ops.VarHandleOp(
-                shared_name=attr(node, "shared_name").s, dtype=attr(node, "dtype").type, shape=attr(node, "shape").shape
-            )
-            for node in network.of_type("VarHandleOp")
-        }
+        handles = {f"{node.name}:0": _same_handle(node) for node in network.of_type("VarHandleOp")}
         count = tf.shape(next(iter(inputs.values())))[0]
         chunks = tf.reshape(tf.range((count + rows - 1) // rows * rows) % tf.maximum(count, 1), [-1, rows])
 
@@ -87,10 +79,13 @@ def looped(network: Network, layout: Layout, stacked: frozenset[str]) -> Network
 
         dtypes = {alias: network.dtype(tensor) for alias, tensor in network.outputs.items()}
         results = tf.map_fn(answer, chunks, fn_output_signature=dtypes, name="each_row")
-        outputs = {
-            alias: values if alias in stacked else _unchunked(values, count) for alias, values in results.items()
-        }
+        outputs = {alias: each if alias in stacked else _unchunked(each, count) for alias, each in results.items()}
         return capture(inputs, outputs, network)
+
+
+def _same_handle(node: NodeDef) -> tf.Tensor:
+    dtype, shape = attr(node, "dtype").type, attr(node, "shape").shape
+    return tf.raw_ops.VarHandleOp(shared_name=resource_name(node), dtype=dtype, shape=shape)
 
 
 def _unchunked(values: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
@@ -130,9 +125,8 @@ def _split(network: Network) -> tuple[Network, Network] | None:
 def _chained(front: Network, trunk: Network) -> Network:
     with flat_graph():
         inputs = placeholders(front.inputs)
-        return capture(
-            inputs, embed(trunk, embed(front, inputs)), replace(trunk, weights=front.weights | trunk.weights)
-        )
+        outputs = embed(trunk, embed(front, inputs))
+        return capture(inputs, outputs, replace(trunk, weights=front.weights | trunk.weights))
 
 
 def _was(layout: Layout) -> str:

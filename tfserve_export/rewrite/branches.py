@@ -65,5 +65,6 @@ def _remove_untaken(network: Network, dead_ends: dict[str, str]) -> None:
         data, condition = data_inputs(switch)
         # A loop invariant has no iteration of its own; the condition gave it one.
         needs_gate = network[data].op == "Enter" and not control_inputs(switch) and network[condition].op == "Identity"
-        network.put(switch.name, "Identity", data, *[f"^{node_name(condition)}"] * needs_gate, T=attr(switch, "T"))
+        gate = [f"^{node_name(condition)}"] if needs_gate else []
+        network.put(switch.name, "Identity", data, *gate, T=attr(switch, "T"))
     network.reroute({f"{name}:1": f"{name}:0" for name in switches})

@@ -59,11 +59,10 @@ def dtype_of(graph: Graph, tensor: str) -> tf.DType:
 def shape_of(graph: Graph, tensor: str) -> Shape | None:
     """What is declared or can be inferred, filled in from what the graph recorded where the two agree."""
     node = graph[tensor]
-    shape = tf.TensorShape(
-        attr(node, "shape").shape
-        if node.op.startswith("Placeholder")
-        else known_shapes(graph.subgraph([tensor])).get(tensor)
-    )
+    if node.op.startswith("Placeholder"):
+        shape = tf.TensorShape(attr(node, "shape").shape)
+    else:
+        shape = tf.TensorShape(known_shapes(graph.subgraph([tensor])).get(tensor))
     recorded = attr(node, "_output_shapes").list.shape or attr(node, "shapes").list.shape
     if output_index(tensor) < len(recorded) and shape.is_compatible_with(recorded[output_index(tensor)]):
         shape = shape.merge_with(recorded[output_index(tensor)])

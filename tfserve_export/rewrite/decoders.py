@@ -1,7 +1,7 @@
 """Give a graph that decodes images by itself the same decoder as `input=jpeg`."""
 
-import tensorflow as tf
 from tensorflow.core.framework.node_def_pb2 import NodeDef
+from tensorflow.core.framework.types_pb2 import DT_INVALID, DT_UINT8
 
 from tfserve_export.graph.build import splice
 from tfserve_export.graph.hints import first_uses
@@ -25,12 +25,10 @@ def guard_decoders(network: Network, max_pixels: int, *, fast: bool = False) -> 
         if node.op == "DecodeJpeg":
             options |= {name: attr(node, name).b for name in ("fancy_upscaling", "try_recover_truncated")}
             options["acceptable_fraction"] = attr(node, "acceptable_fraction").f
-        decoder = Decoder(
-            attr(node, "channels").i, max_pixels, options, _resized_to(network, node.name) if fast else None
-        )
-        network.put_identity(
-            node.name, splice(network, f"{node.name}/{_SCOPE}", node.input[0], Spec("string", ()), decoder)
-        )
+        min_side = _resized_to(network, node.name) if fast else None
+        decoder = Decoder(attr(node, "channels").i, max_pixels, options, min_side)
+        image = splice(network, f"{node.name}/{_SCOPE}", node.input[0], Spec("string", ()), decoder)
+        network.put_identity(node.name, image)
     if decoders:
         network.repairs.append(
             f"The graph's image decoder now takes JPEG, PNG, GIF and BMP, up to {max_pixels:,} pixels."
@@ -38,10 +36,7 @@ def guard_decoders(network: Network, max_pixels: int, *, fast: bool = False) -> 
 
 
 def _is_plain(node: NodeDef) -> bool:
-    gives_one_image = not attr(node, "expand_animations").b and attr(node, "dtype").type in (
-        0,
-        tf.uint8.as_datatype_enum,
-    )
+    gives_one_image = not attr(node, "expand_animations").b and attr(node, "dtype").type in (DT_INVALID, DT_UINT8)
     return gives_one_image and attr(node, "ratio").i in (0, 1) and _SCOPE not in node.name
 
 

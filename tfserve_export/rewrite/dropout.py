@@ -38,7 +38,7 @@ def turning_off(graph: Graph, mask: Mask) -> dict[str, float]:
     tensor, value = mask.setting, mask.off
     while graph[tensor].op in {"Identity", "Cast", "Sub"} | INTO_BRANCH_OR_LOOP:
         node = graph[tensor]
-        if node.op == "Sub" and not np.array_equal(graph.value(node.input[0]), 1):  # type: ignore[arg-type]
+        if node.op == "Sub" and not _is_constant(graph, node.input[0], 1):
             break
         tensor, value = (node.input[1], 1 - value) if node.op == "Sub" else (node.input[0], value)
     return {tensor: value} | dict.fromkeys(_baked_scale(graph, mask), 1.0)
@@ -62,7 +62,7 @@ def remove_disabled(network: Network) -> None:
 def _uniform_behind(graph: Graph, tensor: str) -> str | None:
     """The random op, where `tensor` is uniform on [0, 1): either the op itself, or op * (1 - 0) + 0."""
     node = graph[tensor]
-    if node.op in ("Add", "AddV2") and np.array_equal(graph.value(node.input[1]), 0):  # type: ignore[arg-type]
+    if node.op in ("Add", "AddV2") and _is_constant(graph, node.input[1], 0):
         node = graph[node.input[0]]
     if node.op == "Mul":
         node = graph[node.input[0]]
@@ -76,10 +76,9 @@ def _baked_scale(graph: Graph, mask: Mask) -> list[str]:
         return []
     scope = mask.node.rpartition("/")[0]
     factors = (node.input[1] for node in graph.of_type("Mul") if node.name.rpartition("/")[0] == scope)
-    return [
-        factor
-        for factor in factors
-        if (value := graph.value(factor)) is not None
-        and value.size == 1
-        and np.isclose(value.item(), 1 / (1 - rate.item()))
-    ]
+    return [factor for factor in factors if _is_constant(graph, factor, 1 / (1 - rate.item()))]
+
+
+def _is_constant(graph: Graph, tensor: str, number: float) -> bool:
+    value = graph.value(tensor)
+    return value is not None and value.size == 1 and bool(np.isclose(value.item(), number))

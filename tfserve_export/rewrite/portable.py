@@ -4,7 +4,7 @@ import numpy as np
 
 from tfserve_export.graph.graph import Graph
 from tfserve_export.graph.network import Network
-from tfserve_export.graph.nodes import attr
+from tfserve_export.graph.nodes import attr, demands_xla
 from tfserve_export.phrases import counted
 
 _SCALAR_PLACEHOLDERS_SINCE = 22  # GraphDef versions
@@ -50,7 +50,7 @@ def clear_local_attrs(network: Network) -> None:
         network.repairs.append(f"Cleared the device pins of {counted(pinned, 'node')}.")
     if any("_output_shapes" in attrs for attrs in attr_maps):
         network.repairs.append("Dropped the recorded _output_shapes.")
-    if any("_XlaMustCompile" in attrs and attrs["_XlaMustCompile"].b for attrs in attr_maps):
+    if any(map(demands_xla, attr_maps)):
         network.repairs.append("Dropped jit_compile, since servers start without XLA.")
     for node in nodes:
         node.device = ""

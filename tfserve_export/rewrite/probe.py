@@ -68,12 +68,11 @@ def probe(network: Network, layout: Layout, given: Batch) -> Probe:
                 return probes[-1]
     if probes:
         return probes[0]
-    remedy = (
-        "Check input.shape and the preprocessing." if given else "Give input.shape, or real examples in verify.samples."
-    )
-    raise InputError(
-        f"The source model does not run on {'these' if given else 'made-up'} inputs: {failures[0]}. {remedy}"
-    )
+    if given:
+        which, remedy = "these", "Check input.shape and the preprocessing."
+    else:
+        which, remedy = "made-up", "Give input.shape, or real examples in verify.samples."
+    raise InputError(f"The source model does not run on {which} inputs: {failures[0]}. {remedy}")
 
 
 def _candidates(network: Network, declared: Layout) -> Iterator[Layout]:
@@ -94,9 +93,7 @@ class _RowByRow:
     def __call__(self, batch: Batch) -> Batch:
         count = row_count(batch)
         chunks = [self._answer(take(batch, slice(start, start + self._rows))) for start in range(0, count, self._rows)]
-        self.stacked = {
-            alias for chunk in chunks for alias, values in chunk.items() if values.shape[:1] != (self._rows,)
-        }
+        self.stacked = {alias for chunk in chunks for alias in chunk if chunk[alias].shape[:1] != (self._rows,)}
         if self.stacked and self._rows > 1:
             raise ValueError(f"{min(self.stacked)} does not have one row for each of the {self._rows} that were fed")
         for alias in self.stacked:
@@ -110,6 +107,4 @@ class _RowByRow:
 
     def _answer(self, chunk: Batch) -> Batch:
         padded = cycled(chunk, self._rows)
-        return self._run(
-            {alias: values[0, ...] if alias in self._unbatched else values for alias, values in padded.items()}
-        )
+        return self._run(padded | {alias: padded[alias][0, ...] for alias in self._unbatched})

@@ -29,10 +29,8 @@ def _batch_norm(network: Network, node: NodeDef) -> None:
     def op(kind: str, *inputs: str) -> str:
         return network.add(f"{node.name}/{kind}", kind, *inputs, T=dtype)
 
-    epsilon = network.add_const(
-        f"{node.name}/epsilon", np.array(attr(node, "variance_epsilon").f, dtype.as_numpy_dtype)
-    )
-    scale = op("Rsqrt", op("AddV2", variance, epsilon))
+    epsilon = np.array(attr(node, "variance_epsilon").f, dtype.as_numpy_dtype)
+    scale = op("Rsqrt", op("AddV2", variance, network.add_const(f"{node.name}/epsilon", epsilon)))
     if attr(node, "scale_after_normalization").b:
         scale = op("Mul", scale, gamma)
     network.put(node.name, "AddV2", op("Mul", x, scale), op("Sub", beta, op("Mul", mean, scale)), T=dtype)

@@ -4,8 +4,8 @@ import re
 from typing import Any
 
 import tensorflow as tf
+from tensorflow.core.framework.node_def_pb2 import NodeDef
 
-from tfserve_export.graph.graph import Graph
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.nodes import as_shape, attr
 from tfserve_export.graph.screen import RANDOM, WRITE
@@ -39,7 +39,7 @@ def _inference_value(network: Network, tensor: str) -> bool | None:
         trial = network.copy()
         bind(trial, {tensor: value})
         fold_branches(trial)
-        left.append(_training_ops(trial))
+        left.append(sum(map(_is_training_op, trial.with_bodies())))
     if left[0] != left[1]:
         return left[1] < left[0]
     if _TRUE_IN_TRAINING.search(tensor):
@@ -47,11 +47,8 @@ def _inference_value(network: Network, tensor: str) -> bool | None:
     return True if _TRUE_IN_SERVING.search(tensor) else None
 
 
-def _training_ops(graph: Graph) -> int:
-    return sum(
-        bool(
-            RANDOM.fullmatch(node.op) or WRITE.fullmatch(node.op) or node.op == "SquaredDifference"
-        )  # a batch's variance
-        or (node.op.startswith("FusedBatchNorm") and attr(node, "is_training").b)
-        for node in graph.with_bodies()
-    )
+def _is_training_op(node: NodeDef) -> bool:
+    if node.op.startswith("FusedBatchNorm"):
+        return attr(node, "is_training").b
+    is_batch_variance = node.op == "SquaredDifference"
+    return is_batch_variance or bool(RANDOM.fullmatch(node.op) or WRITE.fullmatch(node.op))

@@ -4,12 +4,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-from tensorflow.core.framework.node_def_pb2 import NodeDef
 
 from tfserve_export.errors import CheckFailed
 from tfserve_export.findings import error
 from tfserve_export.graph.graph import Graph
-from tfserve_export.graph.network import SETUP_DONE, Network, resource_name
+from tfserve_export.graph.network import SETUP_DONE, Network, resource_identity
 from tfserve_export.graph.nodes import data_inputs
 from tfserve_export.graph.screen import TABLE, TABLE_FILLER, path_source
 from tfserve_export.phrases import counted, listing
@@ -18,11 +17,11 @@ FindAsset = Callable[[str], Path | None]  # from the tensor that names a file
 
 
 def keep_tables(network: Network, source: Graph, find_asset: FindAsset) -> None:
-    tables = {_identity(node): node for node in network.nodes.values() if TABLE.fullmatch(node.op)}
+    tables = {resource_identity(node): node for node in network.nodes.values() if TABLE.fullmatch(node.op)}
     if not tables:
         return
     candidates = (node for node in source.nodes.values() if TABLE_FILLER.fullmatch(node.op))
-    fillers = {_identity(source[source.origin(node.input[0])]): node for node in candidates}
+    fillers = {resource_identity(source[source.origin(node.input[0])]): node for node in candidates}
     fillers = {table: node for table, node in fillers.items() if table in tables}
     if empty := [node.name for table, node in tables.items() if table not in fillers and "Mutable" not in node.op]:
         message = f"Nothing in the source fills the table {listing(empty)}."
@@ -40,7 +39,7 @@ def keep_tables(network: Network, source: Graph, find_asset: FindAsset) -> None:
     network.drop_controls({filler.name for filler in fillers.values()})
     for graph in (network, network.setup):
         for node in [node for node in graph.nodes.values() if TABLE.fullmatch(node.op)]:
-            graph.edit(node.name).attr["shared_name"].s = _identity(node).encode()
+            graph.edit(node.name).attr["shared_name"].s = resource_identity(node).encode()
     network.prune()
     assets = f" and {counted(len(network.assets), 'asset')}" if network.assets else ""
     network.repairs.append(f"Kept {counted(len(tables), 'lookup table')}{assets}, filled when the model loads.")
@@ -52,7 +51,3 @@ def embed_assets(network: Network, source: Graph, find_asset: FindAsset) -> None
         if node.name in source and (file := find_asset(path_source(source, source[node.name]))):
             network.put_const(node.name, np.array(file.read_bytes(), object))
     network.prune()
-
-
-def _identity(table: NodeDef) -> str:
-    return resource_name(table) or table.name

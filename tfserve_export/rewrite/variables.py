@@ -11,7 +11,7 @@ from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tfserve_export.errors import CheckFailed
 from tfserve_export.findings import error
 from tfserve_export.graph.graph import Graph
-from tfserve_export.graph.network import Network, resource_name
+from tfserve_export.graph.network import Network, resource_identity
 from tfserve_export.graph.nodes import attr, data_inputs, node_name
 from tfserve_export.graph.screen import VARIABLES, WRITE
 from tfserve_export.phrases import counted, listing
@@ -54,13 +54,10 @@ def _only_carrying(graph: Graph, updates: list[NodeDef]) -> set[str]:
 
 
 def _refuse(updates: list[NodeDef]) -> None:
-    message = (
-        "The outputs depend on writing a variable, so each request would change the next: "
-        f"{listing(node.name for node in updates)}."
-    )
-    raise CheckFailed(
-        [error("ops", message, "Name that state in model.inputs and model.outputs, or bind it in model.constants.")]
-    )
+    names = listing(node.name for node in updates)
+    message = f"The outputs depend on writing a variable, so each request would change the next: {names}."
+    remedy = "Name that state in model.inputs and model.outputs, or bind it in model.constants."
+    raise CheckFailed([error("ops", message, remedy)])
 
 
 def fold_initialized(graph: Graph, source: Graph, init_ops: Iterable[str], saved: Container[str]) -> None:
@@ -69,9 +66,7 @@ def fold_initialized(graph: Graph, source: Graph, init_ops: Iterable[str], saved
     for assignment in (node for node in in_init if node.op in ("Assign", "AssignVariableOp")):
         target, value = source[source.origin(assignment.input[0])], assignment.input[1]
         for variable in graph.of_type(*VARIABLES):
-            if (resource_name(variable) or variable.name) != (
-                resource_name(target) or target.name
-            ) or variable.name in saved:
+            if resource_identity(variable) != resource_identity(target) or variable.name in saved:
                 continue
             graph.nodes = source.subgraph([value]).nodes | graph.nodes
             reads = [node for node in graph.of_type("ReadVariableOp") if graph[graph.origin(node.input[0])] is variable]
@@ -85,16 +80,12 @@ def as_resources(graph: Graph) -> None:
         if graph[graph.outer_origin(node.name)].op in (*VARIABLES, "Const"):
             graph.edit(node.name).op = node.op.removeprefix("Ref")
     for node in graph.of_type(*VARIABLES):
-        handle = {"shared_name": node.name, "dtype": attr(node, "dtype"), "shape": attr(node, "shape")}
+        attrs = {"shared_name": node.name, "dtype": attr(node, "dtype"), "shape": attr(node, "shape")}
         if node.op == "VarHandleOp":
-            graph.put(node.name, "VarHandleOp", **handle)
+            graph.put(node.name, "VarHandleOp", **attrs)
         else:
-            graph.put(
-                node.name,
-                "ReadVariableOp",
-                graph.add(f"{node.name}/handle", "VarHandleOp", **handle),
-                dtype=handle["dtype"],
-            )
+            handle = graph.add(f"{node.name}/handle", "VarHandleOp", **attrs)
+            graph.put(node.name, "ReadVariableOp", handle, dtype=attrs["dtype"])
 
 
 def detach_constants(network: Network) -> None:

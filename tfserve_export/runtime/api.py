@@ -45,32 +45,22 @@ def classify(model: Model, request: ClassificationRequest) -> ClassificationResp
     if not signature.outputs.keys() & {"classes", "scores"} or len(signature.outputs) > 2:
         raise RequestError("Expected classification signature outputs to contain at least one of classes or scores")
     examples = _serialized(request.input)
-    outputs = model.run(
-        {"inputs": examples}, key, [alias for alias in ("classes", "scores") if alias in signature.outputs]
-    )
+    outputs = model.run({"inputs": examples}, key, sorted(signature.outputs.keys() & {"classes", "scores"}))
+    shape = next(iter(outputs.values())).shape
     for alias, values in outputs.items():
         dtype = np.dtype(object if alias == "classes" else np.float32)
-        if (
-            values.ndim != 2
-            or len(values) != len(examples)
-            or values.dtype != dtype
-            or values.shape != next(iter(outputs.values())).shape
-        ):
+        if values.ndim != 2 or len(values) != len(examples) or values.dtype != dtype or values.shape != shape:
             raise RequestError(
                 f"Expected {alias} to be [batch_size num_classes], as strings for classes and floats for scores, "
                 f"but got {shape_text(values.shape)}"
             )
-    shape = next(iter(outputs.values())).shape
-    rows = zip(outputs.get("classes", np.full(shape, b"", object)), outputs.get("scores", np.zeros(shape)), strict=True)
-    results = [
-        {
-            "classes": [
-                {"label": label.decode(errors="replace"), "score": score} for label, score in zip(*row, strict=True)
-            ]
-        }
-        for row in rows
-    ]
-    return ClassificationResponse(model_spec={"signature_name": key}, result={"classifications": results})
+    labels, scores = outputs.get("classes", np.full(shape, b"", object)), outputs.get("scores", np.zeros(shape))
+    reply = ClassificationResponse(model_spec={"signature_name": key})
+    for row in zip(labels, scores, strict=True):
+        classes = reply.result.classifications.add().classes
+        for label, score in zip(*row, strict=True):
+            classes.add(label=label.decode(errors="replace"), score=score)
+    return reply
 
 
 def regress(model: Model, request: RegressionRequest) -> RegressionResponse:
@@ -86,9 +76,8 @@ def regress(model: Model, request: RegressionRequest) -> RegressionResponse:
             "Expected output Tensor to be float [batch_size] or [batch_size, 1], "
             f"but got {values.dtype} {shape_text(values.shape)}"
         )
-    return RegressionResponse(
-        model_spec={"signature_name": key}, result={"regressions": [{"value": value} for value in values.flat]}
-    )
+    regressions = [{"value": value} for value in values.flat]
+    return RegressionResponse(model_spec={"signature_name": key}, result={"regressions": regressions})
 
 
 def to_array(alias: str, tensor: TensorProto) -> np.ndarray:
@@ -107,26 +96,17 @@ def predict_request(batch: Batch, key: str, name: str = "") -> PredictRequest:
 
 def to_examples(batch: Batch) -> list[tf.train.Example]:
     """One feature for each input, flattened."""
-    kinds = {"O": "bytes_list", "f": "float_list"}
-    return [
-        tf.train.Example(
-            features={
-                "feature": {
-                    alias: {kinds.get(values.dtype.kind, "int64_list"): {"value": _flat(values[row, ...])}}
-                    for alias, values in batch.items()
-                }
-            }
-        )
-        for row in range(row_count(batch))
-    ]
+    rows = ({alias: _feature(values[row, ...]) for alias, values in batch.items()} for row in range(row_count(batch)))
+    return [tf.train.Example(features={"feature": features}) for features in rows]
 
 
 def example_input(examples: Iterable[tf.train.Example]) -> Input:
     return Input(example_list={"examples": list(examples)})
 
 
-def _flat(values: np.ndarray) -> list[Any]:
-    return (values.astype(np.int64) if values.dtype == bool else values).ravel().tolist()
+def _feature(values: np.ndarray) -> dict[str, Any]:
+    kind = {"O": "bytes_list", "f": "float_list"}.get(values.dtype.kind, "int64_list")
+    return {kind: {"value": (values.astype(np.int64) if values.dtype == bool else values).ravel().tolist()}}
 
 
 def _example_signature(model: Model, name: str) -> tuple[str, Signature]:

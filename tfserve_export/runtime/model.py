@@ -36,9 +36,8 @@ class Model:
         self.signature_defs = {key: copy.deepcopy(each) for key, each in saved.meta.signature_def.items()}
         try:
             self._session = new_session(_imported(saved))
-            assets = {
-                tensor: str(saved.folder / layout.ASSETS / name) for tensor, name in declared_assets(saved.meta).items()
-            }
+            folder = saved.folder / layout.ASSETS
+            assets = {tensor: str(folder / name) for tensor, name in declared_assets(saved.meta).items()}
             saver = saved.meta.saver_def
             if saved.has_variables and saver.restore_op_name:
                 with literal_prefix(saved.folder / layout.VARIABLES) as prefix:
@@ -56,10 +55,9 @@ class Model:
     def run(self, feeds: Mapping[str, np.ndarray], key: str = DEFAULT_SIGNATURE, only: Sequence[str] = ()) -> Batch:
         signature = self.signatures[key]
         fetches = {alias: signature.outputs[alias].tensor for alias in only or signature.outputs}
+        fed = {signature.inputs[alias].tensor: values for alias, values in feeds.items()}
         try:
-            results = self._session.run(
-                fetches, {signature.inputs[alias].tensor: each for alias, each in feeds.items()}
-            )
+            results = self._session.run(fetches, fed)
         except tf.errors.OpError as cause:
             raise RequestError(reason(cause), _STATUS_NAMES.get(cause.error_code, "INTERNAL")) from cause
         except (ValueError, TypeError) as cause:

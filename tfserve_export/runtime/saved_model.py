@@ -97,10 +97,7 @@ def read_saved_model(folder: Path) -> SavedModel:
 
 def read_signatures(definitions: Mapping[str, SignatureDef]) -> dict[str, Signature]:
     return {
-        key: Signature(
-            each.method_name,
-            *({alias: _port(side[alias]) for alias in sorted(side)} for side in (each.inputs, each.outputs)),
-        )
+        key: Signature(each.method_name, _ports(each.inputs), _ports(each.outputs))
         for key, each in sorted(definitions.items())
         if key not in (INIT_SIGNATURE, "__saved_model_train_op")
     }
@@ -115,6 +112,10 @@ def chosen(signatures: dict[str, Signature], key: str) -> Signature:
 def require_safe(saved: SavedModel) -> None:
     if hazards := saved.hazards():
         raise CheckFailed(hazards)
+
+
+def _ports(infos: Mapping[str, TensorInfo]) -> dict[str, Port]:
+    return {alias: _port(infos[alias]) for alias in sorted(infos)}
 
 
 def _port(info: TensorInfo) -> Port:

@@ -38,13 +38,8 @@ def write_regressions(reply: RegressionResponse) -> dict[str, Any]:
 def _example(features: Any) -> dict[str, Any]:
     if not isinstance(features, dict):
         raise RequestError(f"{shown(features)} Example must be JSON object")
-    return {
-        "features": {
-            "feature": {
-                to_bytes(name).decode(errors="replace"): _feature(name, value) for name, value in features.items()
-            }
-        }
-    }
+    by_name = {to_bytes(name).decode(errors="replace"): _feature(name, value) for name, value in features.items()}
+    return {"features": {"feature": by_name}}
 
 
 def _feature(name: str, value: Any) -> dict[str, Any]:

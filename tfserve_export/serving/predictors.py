@@ -88,9 +88,8 @@ class _Rest:
         self.signature = chosen(read_signatures(definitions), key)
 
     def __call__(self, batch: Batch) -> list[Any]:
-        return self._ask("POST", ":predict", codec.dumps({"signature_name": self._key} | write_request(batch)))[
-            "predictions"
-        ]
+        body = codec.dumps({"signature_name": self._key} | write_request(batch))
+        return self._ask("POST", ":predict", body)["predictions"]
 
     def _ask(self, method: str, ending: str, body: bytes | None = None) -> dict[str, Any]:
         try:
@@ -112,11 +111,10 @@ class _Rest:
 class _Grpc:
     def __init__(self, address: str, name: str, key: str, *, secure: bool) -> None:
         options = [("grpc.max_receive_message_length", -1)]
-        channel = (
-            grpc.secure_channel(address, grpc.ssl_channel_credentials(), options)
-            if secure
-            else grpc.insecure_channel(address, options)
-        )
+        if secure:
+            channel = grpc.secure_channel(address, grpc.ssl_channel_credentials(), options)
+        else:
+            channel = grpc.insecure_channel(address, options)
         self._stub, self._address, self._name, self._key = PredictionServiceStub(channel), address, name, key
         request = GetModelMetadataRequest(model_spec={"name": name}, metadata_field=["signature_def"])
         stated = self._ask(self._stub.GetModelMetadata, request).metadata["signature_def"]
@@ -124,9 +122,8 @@ class _Grpc:
 
     def __call__(self, batch: Batch) -> list[Any]:
         reply = self._ask(self._stub.Predict, api.predict_request(batch, self._key, self._name))
-        return write_predict({alias: api.to_array(alias, each) for alias, each in reply.outputs.items()}, by_row=True)[
-            "predictions"
-        ]
+        outputs = {alias: api.to_array(alias, each) for alias, each in reply.outputs.items()}
+        return write_predict(outputs, by_row=True)["predictions"]
 
     def _ask(self, call: Any, request: Any) -> Any:
         try:

@@ -65,11 +65,8 @@ class Deployment:
 
     def _client_options(self) -> dict[str, Any]:
         if self.stand_in:
-            if urlsplit(self.stand_in).scheme != "http" or urlsplit(self.stand_in).hostname not in (
-                "127.0.0.1",
-                "localhost",
-                "::1",
-            ):
+            url = urlsplit(self.stand_in)
+            if url.scheme != "http" or url.hostname not in ("127.0.0.1", "localhost", "::1"):
                 raise InputError(f"--stand-in must be an http:// URL on this machine; found {self.stand_in}.")
             return {"credentials": AnonymousCredentials(), "client_options": {"api_endpoint": self.stand_in}}
         try:
@@ -116,13 +113,8 @@ class Deployment:
         if endpoint is None:
             operation = client.create_endpoint(parent=self._parent, endpoint={"display_name": name})
             endpoint = self._wait(operation, "Creating the endpoint", "free")
-            self.created.append(
-                Resource(
-                    f"endpoint {endpoint.name}",
-                    "free while empty",
-                    self.plan.gcloud("endpoints", "delete", endpoint.name),
-                )
-            )
+            remove = self.plan.gcloud("endpoints", "delete", endpoint.name)
+            self.created.append(Resource(f"endpoint {endpoint.name}", "free while empty", remove))
         self.endpoint = endpoint.name
         return endpoint
 
@@ -134,10 +126,8 @@ class Deployment:
             deployed_model={"model": model, "display_name": plan.display_name, "dedicated_resources": resources},
             traffic_split={"0": 100},
         )
-        deployed = self._wait(
-            operation, "Deploying, which can take 20 minutes", "COSTS MONEY by the hour once it ends"
-        ).deployed_model
-        self.created.append(self._running(deployed.id))
+        done = self._wait(operation, "Deploying, which can take 20 minutes", "COSTS MONEY by the hour once it ends")
+        self.created.append(self._running(done.deployed_model.id))
         self.displaced = [self._running(each.id) for each in endpoint.deployed_models]
 
     def _running(self, deployed_id: str) -> Resource:
@@ -156,16 +146,14 @@ class Deployment:
         instances = read_sample_request(self.plan.folder)["instances"]
         aiplatform_v1.PredictRequest.pb(request).instances.extend(ParseDict(each, Value()) for each in instances)
         reply = self._client(aiplatform_v1.PredictionServiceClient).predict(request)
-        return judge_reply(
-            self.plan.folder, [MessageToDict(each) for each in aiplatform_v1.PredictResponse.pb(reply).predictions]
-        )
+        predictions = aiplatform_v1.PredictResponse.pb(reply).predictions
+        return judge_reply(self.plan.folder, [MessageToDict(each) for each in predictions])
 
     def _wait(self, operation: Any, doing: str, cost: str) -> Any:
         """While it runs, the operation counts as created: it goes on whether or not anyone waits."""
         name, start = operation.operation.name, time.monotonic()
-        self.created.append(
-            Resource(f"operation {name}, still running", cost, self.plan.gcloud("operations", "describe", name))
-        )
+        describe = self.plan.gcloud("operations", "describe", name)
+        self.created.append(Resource(f"operation {name}, still running", cost, describe))
         self.progress(doing)
         while not operation.done():
             if (waited := time.monotonic() - start) > self.timeout_seconds:
@@ -178,9 +166,5 @@ class Deployment:
     def _left_behind(self) -> str:
         if not self.created:
             return "Nothing was created."
-        return "\n".join(
-            [
-                "Already created, each with the command that removes or shows it:",
-                *(f"  - {each}" for each in reversed(self.created)),
-            ]
-        )
+        lines = (f"  - {each}" for each in reversed(self.created))
+        return "\n".join(["Already created, each with the command that removes or shows it:", *lines])

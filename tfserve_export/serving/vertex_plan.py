@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -33,12 +34,10 @@ class Plan:
     def __post_init__(self) -> None:
         if not _BUCKET.fullmatch(self.destination):
             raise InputError(f"--bucket must be BUCKET or gs://BUCKET/PREFIX, in lower case; found {self.destination}.")
-        for flag, value in (("project", self.project), ("region", self.region)):
-            if not re.fullmatch(r"[A-Za-z0-9][\w.:-]*" if flag == "project" else r"[A-Za-z0-9-]+", value):
-                raise InputError(
-                    f"--{flag} must be an ID such as {'my-project' if flag == 'project' else 'us-central1'}; "
-                    f"found {value}."
-                )
+        if not re.fullmatch(r"[A-Za-z0-9][\w.:-]*", self.project):
+            raise InputError(f"--project must be an ID such as my-project; found {self.project}.")
+        if not re.fullmatch(r"[A-Za-z0-9-]+", self.region):
+            raise InputError(f"--region must be an ID such as us-central1; found {self.region}.")
 
     @property
     def version(self) -> int:
@@ -55,9 +54,8 @@ class Plan:
     @cached_property
     def files(self) -> list[Path]:
         """saved_model.pb comes last: a server that finds it loads whatever else is there."""
-        return sorted(
-            filter(Path.is_file, self.folder.rglob("*")), key=lambda file: (file.name in layout.GRAPH_FILES, file)
-        )
+        files = filter(Path.is_file, self.folder.rglob("*"))
+        return sorted(files, key=lambda file: (file.name in layout.GRAPH_FILES, file))
 
     @cached_property
     def base(self) -> str:
@@ -80,10 +78,8 @@ class Plan:
     @property
     def image(self) -> str:
         """Vertex AI pulls only from the project's own registry, in the model's region."""
-        default = (
-            f"{self.region}-docker.pkg.dev/{self.project}/serving/tensorflow-serving:{image_tag(self.server_version)}"
-        )
-        return self.own_image or default
+        repository = f"{self.region}-docker.pkg.dev/{self.project}/serving"
+        return self.own_image or f"{repository}/tensorflow-serving:{image_tag(self.server_version)}"
 
     @property
     def container(self) -> dict[str, object]:
@@ -114,48 +110,44 @@ class Plan:
 
     def commands(self) -> list[str]:
         """A shell script that does what `deploy` does."""
-        container = [
+        return [*self._upload_commands(), *self._register_commands(), *self._deploy_commands()]
+
+    def _upload_commands(self) -> Iterator[str]:
+        for file in self.files:
+            yield shlex.join(["gcloud", "storage", "cp", str(file), f"gs://{self.bucket}/{self.blob_name(file)}"])
+
+    def _register_commands(self) -> Iterator[str]:
+        yield self.gcloud(
+            "models",
+            "upload",
+            f"--display-name={self.display_name}",
+            f"--artifact-uri={self.artifact_uri}",
             f"--container-image-uri={self.image}",
             f"--container-command=/usr/bin/{SERVER}",
             f"--container-args={','.join(_ARGUMENTS)}",
             f"--container-ports={PORT}",
             f"--container-predict-route={self.container['predict_route']}",
             f"--container-health-route={self.container['health_route']}",
-        ]
+        )
+        yield f"MODEL=$({self._newest('models', self.display_name)})"
 
-        def newest(kind: str, name: str) -> str:
-            return self.gcloud(
-                kind,
-                "list",
-                f"--filter=displayName={json.dumps(name)}",
-                "--sort-by=~createTime",
-                "--limit=1",
-                "--format=value(name)",
-            )
-
-        deploy = [
+    def _deploy_commands(self) -> Iterator[str]:
+        find = self._newest("endpoints", self.endpoint_name)
+        create = self.gcloud("endpoints", "create", f"--display-name={self.endpoint_name}")
+        yield f'[ -n "$({find})" ] || {create}'
+        yield f"ENDPOINT=$({find})"
+        deploy = self.gcloud(
+            "endpoints",
+            "deploy-model",
             f"--display-name={self.display_name}",
             f"--machine-type={self.machine_type}",
             f"--min-replica-count={self.replicas}",
-        ]
-        sample = self.folder / layout.SAMPLE_REQUEST
-        return [
-            *(
-                shlex.join(["gcloud", "storage", "cp", str(file), f"gs://{self.bucket}/{self.blob_name(file)}"])
-                for file in self.files
-            ),
-            self.gcloud(
-                "models",
-                "upload",
-                f"--display-name={self.display_name}",
-                f"--artifact-uri={self.artifact_uri}",
-                *container,
-            ),
-            f"MODEL=$({newest('models', self.display_name)})",
-            f'[ -n "$({newest("endpoints", self.endpoint_name)})" ] || '
-            + self.gcloud("endpoints", "create", f"--display-name={self.endpoint_name}"),
-            f"ENDPOINT=$({newest('endpoints', self.endpoint_name)})",
-            self.gcloud("endpoints", "deploy-model", *deploy, "--traffic-split=0=100")
-            + ' --model="$MODEL" "$ENDPOINT"',
-            *[self.gcloud("endpoints", "predict", f"--json-request={sample}") + ' "$ENDPOINT"'] * sample.is_file(),
-        ]
+            "--traffic-split=0=100",
+        )
+        yield f'{deploy} --model="$MODEL" "$ENDPOINT"'
+        if (sample := self.folder / layout.SAMPLE_REQUEST).is_file():
+            yield self.gcloud("endpoints", "predict", f"--json-request={sample}") + ' "$ENDPOINT"'
+
+    def _newest(self, kind: str, name: str) -> str:
+        by_name = f"--filter=displayName={json.dumps(name)}"
+        return self.gcloud(kind, "list", by_name, "--sort-by=~createTime", "--limit=1", "--format=value(name)")

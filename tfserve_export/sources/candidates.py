@@ -1,7 +1,7 @@
 """Guess the inputs and outputs of a graph that does not state them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,17 +21,8 @@ _BACKWARD = re.compile(r"(^|/)(gradients?(_\d+)?|gradient_tape)/")
 _BOOKKEEPING = re.compile(r".*(Summary|Save|Restore|Enqueue|Iterator|Dataset|Assert|NoOp|ShardedFilename|MergeV2).*")
 _LEFT_OVER = re.compile(r"(^|/)(switch_[tf] |save(_\d+)?/)|(Exit|Shape|Size)$")  # matched against "name op"
 _LOSS_SCOPE = re.compile(r"(?i)loss|cross_?entropy|xent|accuracy|zero_fraction|summar")
-_HEAVY = (
-    *CONVOLUTIONS,
-    "MatMul",
-    "BatchMatMul",
-    "BatchMatMulV2",
-    "Conv3D",
-    "Conv2DBackpropInput",
-    "GatherV2",
-    "Gather",
-    "ResourceGather",
-)
+_PRODUCTS = ("MatMul", "BatchMatMul", "BatchMatMulV2", "Conv3D", "Conv2DBackpropInput")
+_HEAVY = (*CONVOLUTIONS, *_PRODUCTS, "Gather", "GatherV2", "ResourceGather")
 _ACTIVATIONS = {"Softmax", "LogSoftmax", "Sigmoid", "Tanh", "Relu", "Relu6", "Elu", "Selu", "LeakyRelu", "Softplus"}
 # What may lie between a model's last weights and its output.
 _TAIL = PASS_THROUGH | _ACTIVATIONS | {"BiasAdd", "Add", "AddV2", "Reshape", "Squeeze", "DepthToSpace"}
@@ -53,11 +44,8 @@ def find_candidates(graph: Graph) -> Candidates:
     feeds = entry_points(graph)
     backward = graph.descendants(filter(_BACKWARD.search, graph.nodes), controls=False)
     forward = graph.descendants(feeds, controls=False) - backward
-    outputs = (
-        _trained_outputs(graph, forward)
-        if backward
-        else _loose_ends(graph, forward) or _trained_outputs(graph, forward)
-    )
+    loose_ends = [] if backward else _loose_ends(graph, forward)
+    outputs = loose_ends or _trained_outputs(graph, forward)
     needs: dict[str, list[str]] = {}
     switches: dict[str, Any] = {}
     for output in outputs[:_MOST]:
@@ -98,7 +86,7 @@ def _loose_ends(graph: Graph, forward: set[str]) -> list[str]:
     """In a graph without training, what nothing else reads."""
     consumers = graph.consumers()
     computed = (
-        node for node in graph.nodes.values() if node.name in forward and node.input and graph.output_types(node)
+        node for name, node in graph.nodes.items() if name in forward and node.input and graph.output_types(node)
     )
     return [
         f"{node.name}:0"
@@ -147,9 +135,9 @@ def _is_tail(node: NodeDef, new_data: set[str], readers: list[NodeDef]) -> bool:
     if node.op == "Reshape":
         return not _is_loss(node) and not any("CrossEntropy" in reader.op for reader in readers)
     is_unnamed_copy = re.search(r"/Identity(_\d+)?$", node.name)
-    return (
-        node.op in _TAIL and not (_is_loss(node) or is_unnamed_copy) and new_data.isdisjoint(map(node_name, node.input))
-    )
+    if node.op not in _TAIL or _is_loss(node) or is_unnamed_copy:
+        return False
+    return new_data.isdisjoint(map(node_name, node.input))
 
 
 def _is_loss(node: NodeDef) -> bool:
@@ -160,14 +148,14 @@ def _is_bookkeeping(node: NodeDef) -> bool:
     return bool(_BOOKKEEPING.fullmatch(node.op) or WRITE.fullmatch(node.op))
 
 
-def aliases_for(tensors: Iterable[str], fallback: str) -> dict[str, str]:
+def aliases_for(tensors: Iterable[str], fallback: str, taken: Container[str] = ()) -> dict[str, str]:
     """A readable alias for each tensor: its node's name where someone chose that, else `fallback`."""
     aliases: dict[str, str] = {}
     for tensor in tensors:
         name = re.sub(r"\W", "_", node_name(tensor).rpartition("/")[2])
         is_automatic = re.fullmatch(r"([A-Z]\w*|add|mul|batch|shuffle_batch|contents|truediv)(_\d+)?", name)
         alias = base = "image_bytes" if name == "contents" else fallback if is_automatic else name
-        while alias in aliases:
+        while alias in aliases or alias in taken:
             alias = f"{base}_{len(aliases)}" if alias == base else f"{alias}_"
         aliases[alias] = tensor
     return aliases

@@ -31,14 +31,13 @@ class Checkpoint:
         return "" if self.is_v2 or self.prefix in self.files else "-?????-of-?????"
 
     def missing_files(self) -> list[str]:
-        counts = {
-            int(match["shards"]) for file in self.files if (match := _PART.fullmatch(file.name)) and match["shards"]
-        }
-        shards = max(counts, default=int(self.is_v2))
-        endings = [f"{'.data' * self.is_v2}-{shard:05}-of-{shards:05}" for shard in range(shards)] + [
-            ".index"
-        ] * self.is_v2
-        return [name for ending in endings if not self.prefix.with_name(name := self.prefix.name + ending).exists()]
+        matches = filter(None, (_PART.fullmatch(file.name) for file in self.files))
+        shards = max((int(match["shards"]) for match in matches if match["shards"]), default=int(self.is_v2))
+        endings = [f"-{shard:05}-of-{shards:05}" for shard in range(shards)]
+        if self.is_v2:
+            endings = [*(f".data{ending}" for ending in endings), ".index"]
+        names = (self.prefix.name + ending for ending in endings)
+        return [name for name in names if not self.prefix.with_name(name).exists()]
 
 
 def prefix_of(file: Path) -> Path:

@@ -3,6 +3,7 @@
 import difflib
 import math
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -80,10 +81,8 @@ class _Doctor:
         if not unused:
             return f"{problem} Nothing unused there has that shape: is this the right checkpoint?"
         unused.sort(key=lambda name: (-difflib.SequenceMatcher(None, name, variable.name).ratio(), len(name)))
-        return (
-            f"{problem} Of the same shape: {listing(unused, 3)}. Try restore.rename: "
-            f"{yaml_text({variable.label: unused[0]})}"
-        )
+        rename = yaml_text({variable.label: unused[0]})
+        return f"{problem} Of the same shape: {listing(unused, 3)}. Try restore.rename: {rename}"
 
     def misshapen(self, variable: Wanted, found: Shape) -> str:
         shape = variable.shape or ()
@@ -98,14 +97,19 @@ class _Doctor:
         if -2 in differing:
             causes.append(self._inputs_differ(variable, shape[-2] or 1, found[-2] or 1))
         if -1 in differing:
-            is_last = bool(self._kernels) and self._wanted.index(variable) >= self._wanted.index(self._kernels[-1])
-            what = (
-                "classes (outputs): set the last layer's size, and the labels,"
-                if is_last
-                else "units or filters in this layer: set it"
-            )
-            causes.append(f"The checkpoint has {found[-1]} {what} to match.")
+            causes.append(self._outputs_differ(variable, found[-1] or 1))
         return " ".join(causes)
+
+    def _outputs_differ(self, variable: Wanted, theirs: int) -> str:
+        if self._kernels and self._wanted.index(variable) >= self._wanted.index(self._kernels[-1]):
+            return (
+                f"The checkpoint has {theirs} classes (outputs): set the last layer's size, and the labels, to match."
+            )
+        return f"The checkpoint has {theirs} units or filters in this layer: set it to match."
+
+    def _has_other_width(self, kernel: Wanted) -> bool:
+        saved = self.saved.get(kernel.name)
+        return bool(saved and kernel.shape and saved[-1] != kernel.shape[-1])
 
     def _inputs_differ(self, variable: Wanted, ours: int, theirs: int) -> str:
         given, position = self._config.input, self._kernels.index(variable)
@@ -115,11 +119,7 @@ class _Doctor:
                 f"{ours} against {theirs} is a factor of {factor}, and the model reshapes to a batch size of {factor}. "
                 f"Flatten with -1 as the first dimension, or set model.batch={factor}."
             )
-        if (
-            position
-            and (before := self.saved.get(self._kernels[position - 1].name))
-            and before[-1] != (self._kernels[position - 1].shape or ())[-1]
-        ):
+        if position and self._has_other_width(self._kernels[position - 1]):
             return "This follows from the layer before."
         if len(variable.shape or ()) == 4 and not position:
             return f"The model was trained on {theirs} channels: set input.channels={theirs}."
@@ -139,19 +139,17 @@ class _Doctor:
 
     def _fitting_sizes(self, variable: Wanted, size: tuple[int, int], ratio: float) -> list[int]:
         estimate = round(math.sqrt(size[0] * size[1] * ratio))
+        shapes_at = self._source.shapes_at
+        saved = self.saved.get(variable.name) or self.saved.get(variable.name + self._config.restore.ema_suffix)
 
         def fits(side: int) -> bool:
             try:
-                return self._source.shapes_at is not None and self._source.shapes_at(side).get(
-                    variable.node
-                ) == self.saved.get(variable.name, self.saved.get(variable.name + self._config.restore.ema_suffix))
+                return shapes_at is not None and shapes_at(side).get(variable.node) == saved
             except InputError:  # too small for the layers
                 return False
 
-        nearby = sorted(
-            range(max(estimate - _SEARCH_RADIUS, 1), estimate + _SEARCH_RADIUS), key=lambda side: abs(side - estimate)
-        )
-        low = high = next(filter(fits, nearby), 0)
+        nearby = range(max(estimate - _SEARCH_RADIUS, 1), estimate + _SEARCH_RADIUS)
+        low = high = next(filter(fits, sorted(nearby, key=lambda side: abs(side - estimate))), 0)
         if not low:
             return []
         while low - 1 in nearby and fits(low - 1):
@@ -162,22 +160,18 @@ class _Doctor:
 
     def _scope_advice(self) -> str:
         """Where one scope, added or removed, accounts for most of the missing names."""
-        added = Counter(
-            name.removesuffix(absent) for absent in self._absent for name in self.saved if name.endswith(f"/{absent}")
-        )
-        removed = Counter(
-            absent.removesuffix(name) for absent in self._absent for name in self.saved if absent.endswith(f"/{name}")
-        )
-        for scope, count in added.most_common(1):
-            if 2 * count > len(self._absent):
-                return (
-                    f"The checkpoint has them under the scope prefix {scope}: "
-                    f"set restore.prefix={scope}{self._config.restore.prefix}"
-                )
-        for scope, count in removed.most_common(1):
-            if 2 * count > len(self._absent):
-                return (
-                    f"The checkpoint has them without the scope prefix {scope}: set restore.rename: "
-                    f"{yaml_text({scope: ''})}"
-                )
+        if scope := self._usual(_scope_of(name, absent) for absent in self._absent for name in self.saved):
+            prefix = scope + self._config.restore.prefix
+            return f"The checkpoint has them under the scope prefix {scope}: set restore.prefix={prefix}"
+        if scope := self._usual(_scope_of(absent, name) for absent in self._absent for name in self.saved):
+            rename = yaml_text({scope: ""})
+            return f"The checkpoint has them without the scope prefix {scope}: set restore.rename: {rename}"
         return ""
+
+    def _usual(self, scopes: Iterable[str]) -> str:
+        commonest = Counter(filter(None, scopes)).most_common(1)
+        return next((scope for scope, count in commonest if 2 * count > len(self._absent)), "")
+
+
+def _scope_of(name: str, ending: str) -> str:
+    return name.removesuffix(ending) if name.endswith(f"/{ending}") else ""

@@ -10,7 +10,7 @@ from tfserve_export.findings import Finding, error
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.nodes import node_name
 from tfserve_export.graph.screen import PIPELINE, RANDOM, refusals
-from tfserve_export.phrases import counted, listing, recipe_lines, yaml_text
+from tfserve_export.phrases import counted, listing, recipe_advice, yaml_text
 from tfserve_export.rewrite import dropout
 from tfserve_export.rewrite.branches import fold_branches
 from tfserve_export.rewrite.cut import bind, cut
@@ -140,27 +140,19 @@ def _require_fed(network: Network, endpoints: Endpoints, constants: dict[str, An
         return tensor in given if default is None else not np.array_equal(default, switches[tensor])
 
     to_bind = {tensor: value for tensor, value in switches.items() if tensor not in fed and is_wrong(tensor)}
-    reaches_file = trial.ancestors(
-        node.input[0] for node in trial.of_type("ReadFile")
-    )  # an asset, or else refused later
-    unfed = [
-        f"{node.name}:0"
-        for node in trial.of_type("Placeholder")
-        if f"{node.name}:0" not in fed and node.name not in reaches_file
-    ]
+    paths = trial.ancestors(node.input[0] for node in trial.of_type("ReadFile"))  # of assets, or else refused later
+    placeholders = (f"{node.name}:0" for node in trial.of_type("Placeholder") if node.name not in paths)
+    unfed = [tensor for tensor in placeholders if tensor not in fed]
     if not to_bind and (not unfed or any(PIPELINE.fullmatch(node.op) for node in trial.nodes.values())):
         return
-    lines = "\n\nmodel:"
+    fixes: dict[str, dict[str, Any]] = {}
     if unfed:
-        extra = {
-            alias + "_" * (alias in endpoints.inputs): tensor for alias, tensor in aliases_for(unfed, "extra").items()
-        }
-        lines += f"\n  inputs: {yaml_text(endpoints.inputs | extra)}"
+        fixes["inputs"] = endpoints.inputs | aliases_for(unfed, "extra", taken=endpoints.inputs)
     if to_bind:
-        lines += f"\n  constants: {yaml_text(constants | to_bind)}"
+        fixes["constants"] = constants | to_bind
     raise InputError(
         f"The outputs need {listing([*unfed, *to_bind])}, which nothing feeds with a value for inference. "
-        f"Put this into the recipe:{lines}"
+        f"{recipe_advice(fixes)}"
     )
 
 
@@ -178,11 +170,7 @@ def _random_ops(network: Network, constants: dict[str, Any]) -> list[Finding]:
             fixes |= dropout.turning_off(live, masks[node.name])
         elif node.name in live:
             fixes[f"{node.name}:0"] = 0.5 if node.op == "RandomUniform" else 0
-    remedy = (
-        f"Put this into the recipe:{recipe_lines('model', 'constants', constants | fixes)}"
-        if fixes
-        else "Save the model in inference mode."
-    )
+    remedy = recipe_advice({"constants": constants | fixes}) if fixes else "Save the model in inference mode."
     return [error("random", f"Answers would change from call to call: {listing(node.name for node in nodes)}.", remedy)]
 
 

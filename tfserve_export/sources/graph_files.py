@@ -32,11 +32,7 @@ def read_graph_source(location: Location, store: Store | None) -> Source:
         "session bundle" if is_bundle else location.kind,
         graph,
         store,
-        {
-            key: each
-            for key, each in stated_signatures(meta).items()
-            if all(tensor in graph for tensor in (each.inputs | each.outputs).values())
-        },
+        {key: each for key, each in stated_signatures(meta).items() if all(map(graph.__contains__, each.tensors))},
         init_ops=[op for op in init_ops(meta) + collection(meta, "serving_init_op") if op in graph],
         assets=declared_assets(meta) | bundle_assets(meta),
     )
@@ -91,6 +87,5 @@ def _trainable(meta: MetaGraphDef, source: Source) -> set[str] | None:
         }
         return {node for node, saved in source.saved_as.items() if saved.name in keys}
     entries = collection(meta, "trainable_variables")
-    return {
-        node_name(each if isinstance(each, str) else VariableDef.FromString(each).variable_name) for each in entries
-    } or None
+    names = (each if isinstance(each, str) else VariableDef.FromString(each).variable_name for each in entries)
+    return set(map(node_name, names)) or None

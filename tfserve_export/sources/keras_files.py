@@ -34,9 +34,8 @@ def read_keras_source(location: Location) -> Source:
     trainable = {name for name, variable in traced.variables.items() if variable.trainable}
     shadows = {name: f"{name}/optimizer_average" for name in trainable if has_averages}
     values |= {shadow: traced.variables[name].numpy() for name, shadow in shadows.items()}
-    store = Store(
-        {key: np.shape(value) for key, value in values.items()}, lambda key, _: np.asarray(values[key]), shadows=shadows
-    )
+    shapes = {key: np.shape(value) for key, value in values.items()}
+    store = Store(shapes, lambda key, _: np.asarray(values[key]), shadows=shadows)
     return Source(
         location,
         f"Keras {description.version} file",

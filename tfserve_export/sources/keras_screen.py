@@ -82,10 +82,8 @@ def _from_hdf5(file: Path) -> Description:
             f"{file} holds weights but no architecture. "
             "Load them into the model's code, and save that with model.save()."
         )
-    training = json.loads(attrs.get("training_config", "{}"))
-    return Description(
-        attrs.get("keras_version", "1"), json.loads(attrs["model_config"]), training.get("optimizer_config")
-    )
+    optimizer = json.loads(attrs.get("training_config", "{}")).get("optimizer_config")
+    return Description(attrs.get("keras_version", "1"), json.loads(attrs["model_config"]), optimizer)
 
 
 def _links_out(hdf5: h5py.File) -> list[str]:
@@ -93,9 +91,8 @@ def _links_out(hdf5: h5py.File) -> list[str]:
 
     def visit(name: str, link: Any) -> None:
         item = hdf5[name] if isinstance(link, h5py.HardLink) else None
-        if isinstance(link, h5py.ExternalLink) or (
-            isinstance(item, h5py.Dataset) and (item.external or item.is_virtual)
-        ):
+        is_stored_elsewhere = isinstance(item, h5py.Dataset) and (item.external or item.is_virtual)
+        if is_stored_elsewhere or isinstance(link, h5py.ExternalLink):
             found.append(name)
 
     hdf5.visititems_links(visit)
@@ -113,12 +110,11 @@ def _unsafe(config: Any) -> Iterator[str]:
         if kind in _CODE:
             yield name
             return
+        function = str(settings.get("function"))
         if config.get("module") and not _OWN_MODULE.fullmatch(str(config["module"])):
             yield f"{name} from {config['module']}"
-        elif kind in ("TFOpLambda", "SlicingOpLambda") and not _TENSOR_FUNCTION.fullmatch(
-            str(settings.get("function"))
-        ):
-            yield f"{name} calling {settings.get('function')}"
+        elif kind in ("TFOpLambda", "SlicingOpLambda") and not _TENSOR_FUNCTION.fullmatch(function):
+            yield f"{name} calling {function}"
         elif kind == "TensorFlowOpLayer" and not is_pure(NodeDef(op=str(settings.get("node_def", {}).get("op")))):
             yield name
         elif isinstance(settings.get("vocabulary"), str):

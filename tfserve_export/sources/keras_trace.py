@@ -42,16 +42,14 @@ def trace(model: Any, config: dict[str, Any]) -> Traced:
             return dict(result)
         outputs = tf.nest.flatten(result)
         aliases = list(getattr(model, "output_names", None) or [model.layers[-1].name])
-        is_distinct = len(set(aliases)) == len(outputs)
-        return dict(
-            zip(aliases if is_distinct else [f"output_{index}" for index in range(len(outputs))], outputs, strict=True)
-        )
+        if len(set(aliases)) != len(outputs):
+            aliases = [f"output_{index}" for index in range(len(outputs))]
+        return dict(zip(aliases, outputs, strict=True))
 
     function = tf.function(forward, autograph=False).get_concrete_function(*specs)
     graph = Graph.from_proto(function.graph.as_graph_def())
-    outputs = {
-        alias: tensor.name for alias, tensor in zip(sorted(function.structured_outputs), function.outputs, strict=True)
-    }
+    aliases = sorted(function.structured_outputs)  # the order in which they are flattened
+    outputs = {alias: tensor.name for alias, tensor in zip(aliases, function.outputs, strict=True)}
     inline_calls(graph, outputs.values())
     variables = _resolve_captures(graph, function)
     return Traced(graph, Endpoints({name: layer_outputs[name] for name in names}, outputs), layer_outputs, variables)

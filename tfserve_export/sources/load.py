@@ -42,36 +42,27 @@ def load(config: Config) -> tuple[Network, Provenance]:
         ) from cause
     findings = restored.findings
     if record["sample"]:
-        findings = [
-            warning("source", "These are the bundled sample weights.", "Add source=PATH to export your own."),
-            *findings,
-        ]
+        findings.insert(
+            0, warning("source", "These are the bundled sample weights.", "Add source=PATH to export your own.")
+        )
     return network, Provenance(config.name or default_name(source.location), record, restored.origins, findings)
 
 
 def default_name(location: Location) -> str:
-    return (
-        location.path.stem
-        if location.kind in ("frozen graph", "Keras file")
-        else layout.model_name(location.folder.resolve())
-    )
+    is_one_file = location.kind in ("frozen graph", "Keras file")
+    return location.path.stem if is_one_file else layout.model_name(location.folder.resolve())
 
 
 def _record(source: Source, config: Config) -> dict[str, Any]:
     location, hashes = source.location, source.location.hashes()
-    if (
-        isinstance(config.restore.step, int)
-        and not location.steps
-        and layout.version_number(location.folder.name) != config.restore.step
-    ):
-        raise InputError(f"restore.step is {config.restore.step}, but {location.path} has no steps to choose from.")
+    step, digests = config.restore.step, "".join(hashes.values())
+    if isinstance(step, int) and not location.steps and layout.version_number(location.folder.name) != step:
+        raise InputError(f"restore.step is {step}, but {location.path} has no steps to choose from.")
     return {
         "path": str(location.path),
         "format": source.format,
         "sample": location.folder.is_relative_to(SAMPLES),
         "step": source.step(),
-        "sha256": next(iter(hashes.values()))
-        if len(hashes) == 1
-        else hashlib.sha256("".join(hashes.values()).encode()).hexdigest(),
+        "sha256": digests if len(hashes) == 1 else hashlib.sha256(digests.encode()).hexdigest(),
         "files": hashes,
     }

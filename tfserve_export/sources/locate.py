@@ -54,12 +54,8 @@ def locate(path: Path, step: str | int = "latest") -> Location:
         return _file(path, checkpoints, step)
     if family := [each for each in checkpoints if each.prefix.name.startswith(f"{path.name}-")]:
         return _checkpoint(family, step)
-    nearby = (
-        f" Beside it are: {listing(sorted(each.name for each in path.parent.iterdir()))}."
-        if path.parent.is_dir()
-        else ""
-    )
-    raise InputError(f"source: {path} does not exist.{nearby}")
+    nearby = sorted(each.name for each in path.parent.glob("*"))
+    raise InputError(f"source: {path} does not exist." + (f" Beside it are: {listing(nearby)}." if nearby else ""))
 
 
 def _in_folder(folder: Path, step: str | int) -> Location:

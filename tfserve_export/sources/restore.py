@@ -100,9 +100,8 @@ def _shadow_findings(
         message = f"{counted(unused, 'EMA shadow')} in the source went unused."
         findings.append(warning("weights", message, "If the model was evaluated with them, use restore.ema=auto."))
     elif not used:
-        endings = {
-            name.removeprefix(each.name) for each in wanted for name in store.shapes if name.startswith(f"{each.name}/")
-        }
+        names = [each.name for each in wanted]
+        endings = {key.removeprefix(name) for name in names for key in store.shapes if key.startswith(f"{name}/")}
         if suffix := next(filter(_AVERAGE.fullmatch, sorted(endings)), None):
             message = f"Variables ending in {suffix} look like EMA shadows, and went unused."
             findings.append(warning("weights", message, f"To use them, set restore.ema_suffix={suffix}."))
@@ -118,10 +117,8 @@ def _untrained_statistics(wanted: list[Wanted], network: Network) -> list[Findin
 
 
 def _refuse_nan(network: Network, labels: dict[str, str]) -> None:
+    floats = {name: value for name, value in network.weights.items() if value.dtype.kind == "f"}
     # min() finds a NaN without a second array of the same size.
-    spoilt = [
-        name for name, value in network.weights.items() if value.dtype.kind == "f" and np.isnan(value.min(initial=0))
-    ]
-    if spoilt:
+    if spoilt := [name for name, value in floats.items() if np.isnan(value.min(initial=0))]:
         message = f"These weights hold NaN: {listing(labels.get(name, name) for name in spoilt)}."
         raise CheckFailed([error("weights", message, "Training diverged; choose an earlier restore.step.")])

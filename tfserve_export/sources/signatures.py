@@ -1,10 +1,11 @@
 """The inputs and outputs that a MetaGraph states, in each of the three ways that there have been."""
 
 import json
+from collections.abc import Mapping
 
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.unknown_fields import UnknownFieldSet
-from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
+from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef, TensorInfo
 
 from tfserve_export.graph.files import collection
 from tfserve_export.graph.nodes import canonical
@@ -32,12 +33,14 @@ def _signature_defs(meta: MetaGraphDef) -> dict[str, Endpoints]:
         key=lambda item: (item[1].method_name in (CLASSIFY, REGRESS), item[0] != DEFAULT_SIGNATURE, item[0]),
     )
     return {
-        key: Endpoints(
-            *({alias: canonical(side[alias].name) for alias in sorted(side)} for side in (each.inputs, each.outputs))
-        )
+        key: Endpoints(_tensors(each.inputs), _tensors(each.outputs))
         for key, each in ranked
         if each.inputs and each.outputs and all(info.name for info in (*each.inputs.values(), *each.outputs.values()))
     }
+
+
+def _tensors(infos: Mapping[str, TensorInfo]) -> dict[str, str]:
+    return {alias: canonical(infos[alias].name) for alias in sorted(infos)}
 
 
 def _cloud_ml_collections(meta: MetaGraphDef) -> dict[str, Endpoints]:
@@ -48,13 +51,8 @@ def _cloud_ml_collections(meta: MetaGraphDef) -> dict[str, Endpoints]:
         if len(entries) == 1 and isinstance(entries[0], bytes) and entries[0].startswith(b"{"):
             sides.append({alias: canonical(name) for alias, name in json.loads(entries[0]).items()})
         else:
-            sides.append(
-                {
-                    f"{key}_{index}" if index else key: canonical(name)
-                    for index, name in enumerate(entries)
-                    if isinstance(name, str)
-                }
-            )
+            names = (name for name in entries if isinstance(name, str))
+            sides.append({f"{key}_{index}" if index else key: canonical(name) for index, name in enumerate(names)})
     return {"collections": Endpoints(*sides)} if all(sides) else {}
 
 

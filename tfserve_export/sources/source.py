@@ -22,6 +22,10 @@ class Endpoints:
     inputs: dict[str, str]
     outputs: dict[str, str]
 
+    @property
+    def tensors(self) -> list[str]:
+        return [*self.inputs.values(), *self.outputs.values()]
+
 
 @dataclass(frozen=True)
 class SavedAs:

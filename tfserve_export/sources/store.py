@@ -37,9 +37,7 @@ class Store:
         return self.shapes | {name: self.shapes[key] for name, key in self.aliases.items()}
 
     def global_step(self) -> int | None:
-        keys = [
-            key for name in self.names() if re.fullmatch(r"(.*/)?(global_step|step)", name) and (key := self.key(name))
-        ]
+        keys = filter(None, (self.key(name) for name in self.names() if re.fullmatch(r"(.*/)?(global_)?step", name)))
         return next((int(self.read(key, "")) for key in keys if self.shapes[key] == ()), None)
 
 
@@ -101,11 +99,8 @@ def _find_shadows(store: Store, suffix: str) -> None:
     for name, shape in names.items():
         # As a Keras 2 optimizer, a Keras 3 optimizer and TensorFlow Addons name them.
         endings = f"/average/{name}", f"/{name.replace('/', '_')}_average", f"/{name}/average"
-        shadow = (
-            name + suffix
-            if name + suffix in names
-            else next((each for each in averages if f"/{each}".endswith(endings)), None)
-        )
+        by_optimizer = (each for each in averages if f"/{each}".endswith(endings))
+        shadow = name + suffix if name + suffix in names else next(by_optimizer, None)
         if shadow is not None and names[shadow] == shape:
             store.shadows[store.key(name) or name] = store.key(shadow) or shadow
     # A shadow made inside a variable scope has that scope in front of its variable's full name.

@@ -30,10 +30,8 @@ def call_target(name: str, arguments: Mapping[str, Any], inputs: Tensors, store:
         raise InputError(f"model._target_: {name} raised {type(cause).__name__}: {cause}") from cause
     if store.objects is None or not isinstance(model, tf.Module | tf.__internal__.tracking.Trackable):
         return outputs, {}
-    roots = [
-        0,
-        *(child.node_id for child in store.objects[0].children),
-    ]  # as in Checkpoint(model) or Checkpoint(net=model)
+    # As in Checkpoint(model) or Checkpoint(net=model).
+    roots = [0, *(child.node_id for child in store.objects[0].children)]
     return outputs, max((_keys_by_structure(model, store, root) for root in roots), key=len)
 
 
@@ -69,7 +67,5 @@ def _keys_by_structure(model: Any, store: Store, root: int) -> dict[str, str]:
         if (key := object_key(node)) and hasattr(live, "handle"):
             keys[live.handle.op.name] = key
         children = tf.train.TrackableView.children(live)
-        pending += [
-            (children[child.local_name], child.node_id) for child in node.children if child.local_name in children
-        ]
+        pending += [(children[each.local_name], each.node_id) for each in node.children if each.local_name in children]
     return keys

@@ -4,14 +4,16 @@ import csv
 import math
 import re
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tfserve_export.phrases import size_text
-from tfserve_export.sweep.ranking import SHARED_NOTE, Ranking, score_text
+from tfserve_export.sweep.ranking import Ranking, score_text
 
 _METRICS = ("accuracy", "mae", "rmse", "samples", "latency_ms", "bytes")
+_LAST_COLUMNS = ("latency_while_others_ran", "checks", "path", "error")
 _TICKS = 5
 
 
@@ -20,48 +22,30 @@ def write_csv(ranking: Ranking, file: Path) -> None:
     metrics = [name for name in _METRICS if any(name in entry.outcome.metrics for entry in entries)]
     with file.open("w", encoding="utf-8", newline="") as stream:
         writer = csv.writer(stream)
-        writer.writerow(
-            ["rank", "job", *entries[0].settings, *metrics, "latency_while_others_ran", "checks", "path", "error"]
-        )
+        writer.writerow(["rank", "job", *entries[0].settings, *metrics, *_LAST_COLUMNS])
         for entry in entries:
-            outcome = entry.outcome
+            outcome, settings = entry.outcome, map(_as_text, entry.settings.values())
             numbers = [outcome.metrics.get(name) for name in metrics]
             texts = map(_as_text, (entry.checks, outcome.path, outcome.error))
-            writer.writerow(
-                [
-                    entry.rank,
-                    outcome.job,
-                    *map(_as_text, entry.settings.values()),
-                    *numbers,
-                    entry.shared_machine,
-                    *texts,
-                ]
-            )
+            writer.writerow([entry.rank, outcome.job, *settings, *numbers, entry.shared_machine, *texts])
 
 
 def write_html(ranking: Ranking, publish_command: str, file: Path) -> None:
-    templates = Environment(
+    measure = ranking.measure or "bytes"
+    tick_text = partial(score_text, measure) if ranking.measure else size_text
+    passed = [entry for entry in ranking.entries if entry.rank and measure in entry.outcome.metrics]
+    latencies, scores = ([entry.outcome.metrics[name] for entry in passed] for name in ("latency_ms", measure))
+    x, y = _Axis.around(latencies, from_zero=True), _Axis.around(scores, from_zero=not ranking.measure)
+    pages = Environment(
         loader=PackageLoader(__package__, "."), autoescape=True, undefined=StrictUndefined, trim_blocks=True
     )
-    passed = [
-        entry for entry in ranking.entries if entry.rank and (ranking.measure or "bytes") in entry.outcome.metrics
-    ]
-    measure = ranking.measure or "bytes"
-    x = _Axis.around([entry.outcome.metrics["latency_ms"] for entry in passed], from_zero=True)
-    y = _Axis.around([entry.outcome.metrics[measure] for entry in passed], from_zero=not ranking.measure)
-    page = templates.get_template("report.html").render(
+    page = pages.get_template("report.html").render(
         ranking=ranking,
         table=ranking.table(),
         command=publish_command,
-        note=SHARED_NOTE if any(entry.shared_machine for entry in ranking.entries) else "",
-        points=[
-            (entry, x.place(entry.outcome.metrics["latency_ms"]), y.place(entry.outcome.metrics[measure]))
-            for entry in passed
-        ],
+        points=list(zip(passed, map(x.place, latencies), map(y.place, scores), strict=True)),
         x_ticks=[(x.place(value), f"{value:.3g}") for value in x.ticks()],
-        y_ticks=[
-            (y.place(value), score_text(measure, value) if ranking.measure else size_text(value)) for value in y.ticks()
-        ],
+        y_ticks=[(y.place(value), tick_text(value)) for value in y.ticks()],
         y_title={"accuracy": "Accuracy", "mae": "Mean absolute error", "bytes": "Size"}[measure],
     )
     file.write_text(page, encoding="utf-8")
@@ -69,9 +53,8 @@ def write_html(ranking: Ranking, publish_command: str, file: Path) -> None:
 
 def _as_text(cell: str) -> str:
     """A spreadsheet would take these beginnings for a formula."""
-    return (
-        f"'{cell}" if cell.startswith(("=", "+", "-", "@", "\t", "\r")) and not re.fullmatch(r"-[\d.]+", cell) else cell
-    )
+    is_formula = cell.startswith(("=", "+", "-", "@", "\t", "\r")) and not re.fullmatch(r"-[\d.]+", cell)
+    return f"'{cell}" if is_formula else cell
 
 
 @dataclass(frozen=True)

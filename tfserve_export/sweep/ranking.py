@@ -9,8 +9,7 @@ from tfserve_export.config.arguments import as_typed
 from tfserve_export.phrases import counted, size_text
 from tfserve_export.sweep.outcome import Outcome
 
-SHARED_MARK = "*"
-SHARED_NOTE = (
+_SHARED_NOTE = (
     "* Measured while other jobs ran, so too high by an unknown amount, and not used for ranking. Compare with `bench`."
 )
 
@@ -41,10 +40,13 @@ class Ranking:
     @property
     def basis(self) -> str:
         first = {"accuracy": "accuracy, then ", "mae": "mean absolute error, then ", None: ""}[self.measure]
-        rest = "size" if any(entry.shared_machine for entry in self.entries) else "latency at batch 1"
-        return f"Ranked by {first}{rest}." + (
-            "" if self.measure else " Add labelled verify.samples to rank by accuracy."
-        )
+        rest = "size" if self.note else "latency at batch 1"
+        advice = "" if self.measure else " Add labelled verify.samples to rank by accuracy."
+        return f"Ranked by {first}{rest}.{advice}"
+
+    @property
+    def note(self) -> str:
+        return _SHARED_NOTE if any(entry.shared_machine for entry in self.entries) else ""
 
     def publishing_arguments(self) -> list[str]:
         return [as_typed(override) for override in self.winner.outcome.overrides] if self.winner else []
@@ -53,22 +55,17 @@ class Ranking:
         """For people, headings first."""
         keys = list(self.entries[0].settings)
         rows = [["rank", "job", *keys, *filter(None, [self.measure]), "latency", "size", "checks"]]
-        for entry in self.entries:
-            metrics = entry.outcome.metrics
-            score = (
-                [score_text(self.measure, metrics[self.measure]) if self.measure in metrics else "-"]
-                if self.measure
-                else []
-            )
-            speed = (
-                [f"{metrics['latency_ms']:.2f} ms{SHARED_MARK * entry.shared_machine}", size_text(metrics["bytes"])]
-                if metrics
-                else ["-", "-"]
-            )
-            rows.append(
-                [str(entry.rank or "-"), str(entry.outcome.job), *entry.settings.values(), *score, *speed, entry.checks]
-            )
-        return rows
+        return rows + [self._row(entry) for entry in self.entries]
+
+    def _row(self, entry: Entry) -> list[str]:
+        metrics = entry.outcome.metrics
+        cells = [str(entry.rank or "-"), str(entry.outcome.job), *entry.settings.values()]
+        if self.measure:
+            cells.append(score_text(self.measure, metrics[self.measure]) if self.measure in metrics else "-")
+        if not metrics:
+            return [*cells, "-", "-", entry.checks]
+        latency = f"{metrics['latency_ms']:.2f} ms{'*' if entry.shared_machine else ''}"
+        return [*cells, latency, size_text(metrics["bytes"]), entry.checks]
 
 
 def score_text(measure: str, value: float) -> str:
@@ -97,23 +94,14 @@ def rank(outcomes: list[Outcome]) -> Ranking:
 
     ordered = sorted(outcomes, key=order)
     settings = [_settings(outcome) for outcome in ordered]
-    keys = [
-        key
-        for key in dict.fromkeys(key for each in settings for key in each)
-        if len({each.get(key) for each in settings}) > 1
-    ]
-    entries = [
-        Entry(
-            None if outcome.exit_code else place,
-            outcome,
-            {key: own.get(key, "") for key in keys},
-            outcome.job in shared and not outcome.exit_code,
-        )
-        for place, (outcome, own) in enumerate(zip(ordered, settings, strict=True), 1)
-    ]
-    return Ranking(
-        entries, next((name for name in ("accuracy", "mae") if any(name in each.metrics for each in outcomes)), None)
-    )
+    all_keys = dict.fromkeys(key for each in settings for key in each)
+    differing = [key for key in all_keys if len({each.get(key) for each in settings}) > 1]
+    entries = []
+    for place, (outcome, own) in enumerate(zip(ordered, settings, strict=True), 1):
+        passed, shown = not outcome.exit_code, {key: own.get(key, "") for key in differing}
+        entries.append(Entry(place if passed else None, outcome, shown, passed and outcome.job in shared))
+    measures = (name for name in ("accuracy", "mae") if any(name in each.metrics for each in outcomes))
+    return Ranking(entries, next(measures, None))
 
 
 def _settings(outcome: Outcome) -> dict[str, str]:

@@ -2,7 +2,6 @@
 
 import io
 import re
-import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +14,7 @@ from tfserve_export import layout
 from tfserve_export.config.schema import Verify
 from tfserve_export.data.codec import RequestError
 from tfserve_export.data.records import Record, RecordReader, in_batches, sound_records, stacked
+from tfserve_export.data.table import NUMBER, plain_name
 from tfserve_export.errors import InputError
 from tfserve_export.findings import Finding, error, ok, warning
 from tfserve_export.phrases import counted, listing
@@ -48,10 +48,7 @@ def sample_findings(
     result = score(model, answer, verify)
     findings = []
     if result.rotated:
-        message = (
-            f"{counted(len(result.rotated), 'sample')} have an EXIF rotation, which the model does not apply: "
-            f"{listing(result.rotated, 2)}."
-        )
+        message = f"The model does not apply the EXIF rotation of {listing(result.rotated, 2)}."
         findings.append(warning("samples", message, "Rotate images before sending them."))
     if not result.metrics:
         if verify.needs_labels:
@@ -100,11 +97,8 @@ def score(model: Model, answer: dict[str, Any] | None, verify: Verify) -> Score:
     if not results or answer is None:
         return Score({}, len(unlabelled), rotated)
     if answer["reading"] == "value":
-        return Score(
-            {"mae": float(np.mean(np.abs(results))), "rmse": float(np.sqrt(np.mean(np.square(results))))},
-            len(results),
-            rotated,
-        )
+        errors = {"mae": float(np.mean(np.abs(results))), "rmse": float(np.sqrt(np.mean(np.square(results))))}
+        return Score(errors, len(results), rotated)
     return Score({"accuracy": float(np.mean(results))}, len(results), rotated)
 
 
@@ -124,7 +118,7 @@ def _outcomes(records: Iterable[Record], values: np.ndarray, answer: dict[str, A
         if record.label is None:
             continue
         if answer["reading"] == "value":
-            if len(row) > 1 or not re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?", record.label):
+            if len(row) > 1 or not NUMBER.fullmatch(record.label):
                 raise InputError(
                     f"verify.samples: {record.where} has the label {record.label!r}; "
                     "it takes one number, and a model with one output."
@@ -143,19 +137,13 @@ def _class_index(record: Record, labels: list[str]) -> int:
     label = record.label or ""
     if label in labels:
         return labels.index(label)
-    if (plain := _plain(label)) in (known := [_plain(each) for each in labels]):
+    if (plain := plain_name(label)) in (known := [plain_name(each) for each in labels]):
         return known.index(plain)
     number = re.fullmatch(r"(\d+)(\.0*)?", {"false": "0", "true": "1"}.get(plain, label))
     if number and (not labels or int(number[1]) < len(labels)):
         return int(number[1])
     choices = f"one of {listing(labels)}, or its index" if labels else "a class index, as the recipe has no labels"
     raise InputError(f"verify.samples: {record.where} has the label {label!r}. It must be {choices}.")
-
-
-def _plain(name: str) -> str:
-    return re.sub(
-        r"[\s_-]+", " ", unicodedata.normalize("NFC", name)
-    ).casefold()  # macOS decomposes accents in folder names
 
 
 def _is_rotated(record: Record) -> bool:

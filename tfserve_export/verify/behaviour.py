@@ -28,20 +28,17 @@ def behaviour(model: Model, graph: Graph, tolerance: Tolerance, requests: dict[s
             continue
         tried.append(key)
         faults += _answers(model, key, trial, tolerance)
-        if (
-            signature.inputs
-            and all(port.shape is None or port.has_free_batch for port in signature.inputs.values())
-            and all(each.ndim for each in trial.inputs.values())
-        ):
+        takes_rows = all(port.shape is None or port.has_free_batch for port in signature.inputs.values())
+        if signature.inputs and takes_rows and all(each.ndim for each in trial.inputs.values()):
             batched.append(key)
             faults += _rows(model, key, trial, tolerance)
-    passed = [
-        *[ok("request", f"{listing(tried)} answered, with finite values")] * bool(tried),
-        *[ok("rows", "each row of a batch equals that row alone")] * bool(batched),
-        *[ok("repeat", "the same answer twice")] * bool(tried),
+    attempted = [
+        (tried, ok("request", f"{listing(tried)} answered, with finite values")),
+        (batched, ok("rows", "each row of a batch equals that row alone")),
+        (tried, ok("repeat", "the same answer twice")),
     ]
     failed = {finding.check for finding in faults if finding.level == "error"}
-    return [finding for finding in passed if finding.check not in failed] + faults + _warmup(model)
+    return [success for keys, success in attempted if keys and success.check not in failed] + faults + _warmup(model)
 
 
 def _failed_request(model: Model, graph: Graph, key: str, cause: str, *, is_made_up: bool) -> Finding:
@@ -65,12 +62,8 @@ def _answers(model: Model, key: str, trial: Trial, tolerance: Tolerance) -> Iter
             f"{key} answers with NaN or infinity.",
             "Check the weights and the preprocessing, or give real samples.",
         )
-    binary = [
-        alias
-        for alias, values in trial.outputs.items()
-        if values.dtype == object and not alias.endswith("_bytes") and not is_text(values)
-    ]
-    if binary := [alias for alias in binary if alias not in trial.inputs]:
+    as_text = (alias for alias in trial.outputs if alias not in trial.inputs and not alias.endswith("_bytes"))
+    if binary := [alias for alias in as_text if not is_text(trial.outputs[alias])]:
         yield warning(
             "request",
             f"{key}: {listing(binary)} is binary, so REST replies are not valid JSON.",
@@ -84,9 +77,8 @@ def _answers(model: Model, key: str, trial: Trial, tolerance: Tolerance) -> Iter
 
 def _rows(model: Model, key: str, trial: Trial, tolerance: Tolerance) -> Iterator[Finding]:
     count = row_count(trial.inputs)
-    if odd := [
-        f"{alias} {shape_text(values.shape)}" for alias, values in trial.outputs.items() if values.shape[:1] != (count,)
-    ]:
+    shapes = {alias: values.shape for alias, values in trial.outputs.items()}
+    if odd := [f"{alias} {shape_text(shape)}" for alias, shape in shapes.items() if shape[:1] != (count,)]:
         yield error("rows", f"{key} answers {counted(count, 'row')} with {listing(odd)}.", REEXPORT)
         return
     try:

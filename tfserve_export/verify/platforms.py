@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from tfserve_export import layout
 from tfserve_export.config.schema import Target
 from tfserve_export.findings import Finding, error, has_errors, ok, warning
-from tfserve_export.graph.nodes import explicit_attrs
+from tfserve_export.graph.nodes import all_nodes, explicit_attrs
 from tfserve_export.phrases import listing, size_text
 from tfserve_export.runtime.saved_model import REEXPORT, SavedModel
 from tfserve_export.server_ops import op_table
@@ -48,9 +48,7 @@ def _google(saved: SavedModel, platform: str) -> Iterator[Finding]:
 
 def _vertex(saved: SavedModel) -> Iterator[Finding]:
     default = saved.signatures.get(DEFAULT_SIGNATURE)
-    if wide := [
-        alias for alias, port in (default.inputs if default else {}).items() if port.dtype in ("int64", "uint64")
-    ]:
+    if default and (wide := [alias for alias, port in default.inputs.items() if port.dtype in ("int64", "uint64")]):
         message = (
             "Vertex AI's predict call turns integers into doubles, "
             f"so values of {listing(wide)} above 2^53 are rounded."
@@ -65,31 +63,26 @@ def _cloud_ml(saved: SavedModel) -> Iterator[Finding]:
     if unknown := [alias for alias, port in (default.outputs if default else {}).items() if port.shape is None]:
         yield error("target", f"cloud_ml needs an outer dimension, of unknown size, on {listing(unknown)}.", REEXPORT)
     size = layout.folder_size(saved.folder)
-    for limit, report in zip(reversed(_CLOUD_ML_BYTES), (error, warning), strict=True):
-        if size > limit:
-            yield report(
-                "target",
-                f"The model has {size_text(size)}; cloud_ml machines take up to {size_text(limit)}.",
-                "Try optimize=int8.",
-            )
-            break
+    if exceeded := [limit for limit in _CLOUD_ML_BYTES if size > limit]:
+        message = f"The model has {size_text(size)}; cloud_ml machines take up to {size_text(max(exceeded))}."
+        report = error if size > max(_CLOUD_ML_BYTES) else warning
+        yield report("target", message, "Try optimize=int8.")
 
 
 def _older_server(saved: SavedModel, version: str) -> Iterator[Finding]:
-    table, proto = op_table(version), saved.meta.graph_def
-    nodes = [*proto.node, *(node for function in proto.library.function for node in function.node_def)]
+    table = op_table(version)
+    nodes = [node for node in all_nodes(saved.meta.graph_def) if node.op not in saved.graph.functions]
     remedy = "Use a newer server (target.version), or build that part from older ops."
-    if ops := [
-        f"{node.name} ({node.op})" for node in nodes if node.op not in table and node.op not in saved.graph.functions
-    ]:
+    if ops := [f"{node.name} ({node.op})" for node in nodes if node.op not in table]:
         yield error("target", f"A {version} server lacks the ops of {listing(ops)}.", remedy)
-    if attrs := [
+    attrs = [
         f"{node.name} ({node.op}.{name})"
         for node in nodes
         if node.op in table
         for name in explicit_attrs(node)
         if name not in table[node.op] and not name.startswith("_")
-    ]:
+    ]
+    if attrs:
         yield error(
             "target",
             f"A {version} server would ignore the attributes of {listing(attrs)}, and may answer differently.",

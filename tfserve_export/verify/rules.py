@@ -6,7 +6,7 @@ from tfserve_export import layout
 from tfserve_export.data.codec import JSON_DTYPES
 from tfserve_export.findings import Finding, error, has_errors, ok, warning
 from tfserve_export.graph.files import init_ops
-from tfserve_export.graph.nodes import attr
+from tfserve_export.graph.nodes import attr, demands_xla
 from tfserve_export.graph.screen import RANDOM, TABLE, TABLE_FILLER, VARIABLES
 from tfserve_export.phrases import listing
 from tfserve_export.runtime.saved_model import REEXPORT, SavedModel
@@ -17,11 +17,8 @@ from tfserve_export.tensors import CLASSIFY, DEFAULT_SIGNATURE, PREDICT, REGRESS
 def model_rules(saved: SavedModel) -> list[Finding]:
     served = {name for signature in saved.signatures.values() for name in saved.needed_by(signature)}
     findings = [*_files(saved, served), *_signatures(saved), *_nodes(saved, served), *_tables(saved, served)]
-    return (
-        findings
-        if has_errors(findings)
-        else [ok("rules", "tags, signatures, batch axes, ops, devices and tables"), *findings]
-    )
+    passed = ok("rules", "tags, signatures, batch axes, ops, devices and tables")
+    return findings if has_errors(findings) else [passed, *findings]
 
 
 def _files(saved: SavedModel, served: set[str]) -> Iterator[Finding]:
@@ -86,9 +83,8 @@ def _signatures(saved: SavedModel) -> Iterator[Finding]:
 
 def _method_fault(signature: Signature) -> str | None:
     outputs = {alias: port.dtype for alias, port in signature.outputs.items()}
-    if signature.method in (CLASSIFY, REGRESS) and {alias: port.dtype for alias, port in signature.inputs.items()} != {
-        "inputs": "string"
-    }:
+    inputs = {alias: port.dtype for alias, port in signature.inputs.items()}
+    if signature.method in (CLASSIFY, REGRESS) and inputs != {"inputs": "string"}:
         return "Classify and Regress take one string input, called inputs."
     if signature.method == REGRESS and outputs != {"outputs": "float32"}:
         return "Regress gives one float32 output, called outputs."
@@ -105,19 +101,12 @@ def _nodes(saved: SavedModel, served: set[str]) -> Iterator[Finding]:
         yield error(
             "devices", f"Nodes are pinned to {listing(foreign)}, so the model loads only where those exist.", REEXPORT
         )
-    if compiled := [
-        name
-        for name, each in saved.graph.functions.items()
-        if "_XlaMustCompile" in each.attr and each.attr["_XlaMustCompile"].b
-    ]:
+    if compiled := [name for name, function in saved.graph.functions.items() if demands_xla(function.attr)]:
         yield error("ops", f"jit_compile is set on {listing(compiled)}, and servers start without XLA.", REEXPORT)
     if random := [node.name for node in nodes if RANDOM.fullmatch(node.op)]:
         yield warning("random", f"Requests reach the random ops {listing(random, 3)}. Is dropout on?", REEXPORT)
-    if first := [
-        node.name
-        for node in nodes
-        if attr(node, "data_format").s == b"NCHW" and ("Conv" in node.op or "Pool" in node.op)
-    ]:
+    sliding = (node for node in nodes if "Conv" in node.op or "Pool" in node.op)
+    if first := [node.name for node in sliding if attr(node, "data_format").s == b"NCHW"]:
         message = f"{listing(first, 3)} put channels first, which a CPU server runs only with oneDNN."
         yield warning("ops", message, "Serve on a GPU, or rebuild the model with channels last.")
 
@@ -133,9 +122,8 @@ def _tables(saved: SavedModel, served: set[str]) -> Iterator[Finding]:
         yield error("tables", f"The server runs one init op, but {len(ops)} are listed.", REEXPORT)
     at_load = graph.with_bodies(graph.ancestors(op for op in ops if op in graph) | served)
     tables = [name for name in sorted(served) if TABLE.fullmatch(graph[name].op) and "Mutable" not in graph[name].op]
-    if tables and not any(
-        TABLE_FILLER.fullmatch(node.op) or node.op == "InitializeTableFromDataset" for node in at_load
-    ):
+    is_filled = any(TABLE_FILLER.fullmatch(node.op) or node.op == "InitializeTableFromDataset" for node in at_load)
+    if tables and not is_filled:
         yield error(
             "tables",
             f"No init op fills {listing(tables)}, so the model loads and then fails its first lookup.",
