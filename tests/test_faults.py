@@ -29,9 +29,10 @@ def test_versions_count_up_and_nothing_is_overwritten(export):
         export("+recipe=dense_binary", "version=7")
 
 
-def test_odd_paths_work_from_source_to_export(export):
-    shutil.copytree(SAMPLES / "cifar10", "my run [lr=0.1] é")
-    result = export("+recipe=cifar10_jpeg", "source=my run [lr=0.1] é", "export_dir=out [a,b]*")
+@pytest.mark.parametrize("folder", ["my run [lr=0.1] é", "back\\slash"])
+def test_odd_paths_work_from_source_to_export(export, folder):
+    shutil.copytree(SAMPLES / "cifar10", folder)
+    result = export("+recipe=cifar10_jpeg", f"source={folder}", "export_dir=out [a,b]*")
     assert served(shutil.copytree(result.path, "plain"), image_bytes=[encoded(picture())])["scores"].shape == (1, 2)
 
 
@@ -110,6 +111,7 @@ def test_a_damaged_checkpoint(cli, file, damage, expected):
     damage(Path("run", file))
     code, _, err = cli("+recipe=cifar10_jpeg", "source=run")
     assert (code, expected in err, Path("exports").exists()) == (2, True, False), err
+    assert expected in cli("inspect", "run")[2]
 
 
 @pytest.mark.parametrize(

@@ -17,8 +17,10 @@ from tfserve_export.findings import Finding, warning
 from tfserve_export.graph.examples import ROWS, made_up_jpeg
 from tfserve_export.graph.execute import Runner
 from tfserve_export.graph.network import Network
+from tfserve_export.graph.nodes import node_name
 from tfserve_export.images.decode import JPEG_MAGIC
 from tfserve_export.optimize.quantize import quantize
+from tfserve_export.phrases import listing
 from tfserve_export.rewrite.decoders import guard_decoders
 from tfserve_export.rewrite.probe import Probe, declared_layout, probe
 from tfserve_export.rewrite.servable import servable
@@ -72,6 +74,7 @@ def make_candidate(config: Config, progress: Progress) -> Candidate:
         samples *= 2  # one row would prove nothing about batches
     given = stacked(samples) if samples else request.examples()
     probed = probe(network, layout, request.reference(given, [sample.where for sample in samples]))
+    findings = provenance.findings + request.findings + _idle_inputs(network)
     examples, answers = request.completed(given, probed.trial.inputs), probed.trial.outputs
     wrapping = Wrapping(config, request, Head(config, labels, network, answers))
     expected = wrapping.expected(examples, answers)
@@ -84,7 +87,7 @@ def make_candidate(config: Config, progress: Progress) -> Candidate:
         exact_replies = _exact_replies(wrapping, network, probed, examples)
         if config.optimize.weights != "float32":
             quantize(result.network, config.optimize.weights)
-    findings = provenance.findings + request.findings + _weak_evidence(probed)
+    findings += _weak_evidence(probed) + wrapping.head.idle_settings()
     return Candidate(result, provenance, findings, examples, expected, wrapping.answer(), exact_replies)
 
 
@@ -135,6 +138,14 @@ def _with_large_photos(examples: Batch) -> Batch:
     rng = np.random.default_rng(0)
     photos = np.array([made_up_jpeg(rng, *_PHOTO) for _ in range(2)], object)
     return cycled(examples, len(photos)) | dict.fromkeys(images, photos)
+
+
+def _idle_inputs(network: Network) -> list[Finding]:
+    needed = network.ancestors(network.outputs.values())
+    if idle := [alias for alias, port in network.inputs.items() if node_name(port.tensor) not in needed]:
+        message = f"No output depends on {listing(idle)}, yet requests must send it."
+        return [warning("signature", message, "Leave it out of model.inputs.")]
+    return []
 
 
 def _weak_evidence(probed: Probe) -> list[Finding]:

@@ -1,6 +1,7 @@
 """The export: source -> rewrite -> assemble -> write -> verify -> publish."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, replace
@@ -140,7 +141,7 @@ def _file_errors(destination: Path | None = None) -> Iterator[None]:
         text = f"{cause.strerror} ({cause.filename or destination})" if isinstance(cause, OSError) else reason(cause)
         if destination is None:
             raise InputError(f"Cannot read the model or its files: {text}.") from cause
+        remedy = "Free some space, or choose" if re.search("space|quota", text) else "Choose"
         raise InputError(
-            f"Cannot write to {destination}: {text}. Nothing was published. "
-            "Free some space, or choose another export_dir."
+            f"Cannot write to {destination}: {text}. Nothing was published. {remedy} another export_dir."
         ) from cause

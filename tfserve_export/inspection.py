@@ -1,7 +1,6 @@
 """Describe a model file without running it."""
 
 import math
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -18,10 +17,6 @@ from tfserve_export.sources.load import default_name
 from tfserve_export.sources.source import Source
 from tfserve_export.sources.store import VALUE_SUFFIX, Store
 from tfserve_export.tensors import Port, Shape
-
-_OPTIMIZER_STATE = re.compile(
-    r"/(Adam|Momentum|RMSProp|Adagrad|Adadelta|Ftrl|avg)(_\d+)?(/|$)|beta[12]_power|\.OPTIMIZER_SLOT|(^|/)optimizer/|save_counter"
-)
 
 
 @dataclass(frozen=True)
@@ -110,9 +105,7 @@ def _port(graph: Graph, tensor: str) -> Port:
 
 
 def _variables(store: Store) -> list[Variable]:
-    shadows = set(store.shadows.values())
-    return [
-        Variable(key.removesuffix(VALUE_SUFFIX), shape, store.shadows.get(key))
-        for key, shape in store.shapes.items()
-        if key not in shadows and not _OPTIMIZER_STATE.search(key)
-    ]
+    for key in (*store.model_keys(), *store.shadows.values()):
+        store.read(key, "")  # only reading shows that a file is truncated or damaged
+    keys = store.model_keys()
+    return [Variable(key.removesuffix(VALUE_SUFFIX), store.shapes[key], store.shadows.get(key)) for key in keys]

@@ -40,8 +40,23 @@ def test_exit_codes(cli):
 def test_hydras_own_flags(cli):
     code, out, _ = cli("--help")
     assert (code, "recipe: cifar10_jpeg, dense_binary, inception_retrained" in out) == (0, True)
-    assert "k: 7" in cli("+recipe=cifar10_jpeg", "output.k=7", "--cfg", "job")[1]
+    assert "k: 7" in cli("+recipe=cifar10_jpeg", "--cfg", "job", "output.k=7")[1]
+    assert cli("--version")[1].startswith("tfserve-export ")
     assert not list(Path().iterdir())
+
+
+def test_the_lines_printed_for_a_wrong_keep_prob_fix_it(cli):
+    source = f"source={FIXTURES}/batch_norm/train"
+    code, _, err = cli(source, "model.constants={Placeholder_3:0:0.5,Placeholder_2:0:false}")
+    Path("recipes").mkdir()
+    Path("recipes/fixed.yaml").write_text(err[err.index("model:") :])
+    assert (code, cli("+recipe=fixed", source)[0]) == (1, 0)
+
+
+def test_an_input_that_no_output_needs_draws_a_warning(cli):
+    source = f"source={FIXTURES}/inception/retrained_graph.pb"
+    out = cli("+recipe=inception_retrained", source, "input=tensor", "model.inputs={pixels:Mul:0}", "optimize=none")[1]
+    assert "No output depends on image_bytes" in out
 
 
 def test_names_stay_text_in_shell_lines_and_server_files(cli):

@@ -25,9 +25,13 @@ def write_recipe(text, name="mine.yaml"):
         ("name=a/b", "without slashes"),
         ("target.version=1.15", "from 2.15 on"),
         ("verify.min_accuracy=0.5", "need labelled verify.samples"),
-        ("labels.names=[true]", "put the word in quotes"),
+        ("labels=labels.txt", "labels is a section, so it takes no value of its own. Set one of: labels.names"),
+        ("preprocess=[standardize]", "goes in a recipe"),
+        ("signature.aliases.scores=true", "put the word in quotes"),
         ("export_dir=gs://bucket/models", "is a URL"),
-        ("stray", "Write KEY=VALUE"),
+        ("chek", "Did you mean check?"),
+        (".", "Did you mean source=.?"),
+        ("output.k=(", "Write KEY=VALUE"),
     ],
 )
 def test_a_fault_is_named(argument, expected):
@@ -90,8 +94,40 @@ def test_a_group_on_the_command_line_wins_over_the_recipes_own_values():
     assert (chosen.output.kind, [step.type for step in chosen.preprocess]) == ("raw", ["resize", "scale"])
 
 
+def test_a_recipes_own_optimisations_give_way_to_the_command_line():
+    write_recipe("source: a\noptimize: {weights: int8, fast_decode: true}")
+    assert compose(["+recipe=mine"]).optimize.weights == "int8"
+    assert not compose(["+recipe=mine", "optimize=exact"]).optimize.is_lossy
+
+
+def test_a_recipe_can_extend_the_shipped_one_that_it_hides():
+    write_recipe("defaults: [cifar10_jpeg, _self_]\noutput: {k: 4}", "cifar10_jpeg.yaml")
+    config = compose(["+recipe=cifar10_jpeg"])
+    assert (config.output.k, len(config.labels.names)) == (4, 10)
+
+
+def test_recipes_in_a_circle_are_refused():
+    write_recipe("defaults: other")
+    write_recipe("defaults: mine", "other.yaml")
+    with pytest.raises(InputError, match="in a circle"):
+        compose(["+recipe=mine"])
+
+
+@pytest.mark.parametrize(("name", "typed"), [("2024", "2024"), ("modèle", "modèle"), ("a", "./recipes/a.yaml")])
+def test_any_file_name_is_a_recipe_name(name, typed):
+    write_recipe("source: a\npreprocess: [standardize]", f"{name}.yaml")
+    assert compose([f"+recipe={typed}"]).name == name
+
+
+def test_label_names_stay_as_written():
+    write_recipe("source: a\nlabels: {names: [010, 1.10, no, é è]}")
+    names = ("010", "1.10", "no", "é è")
+    assert compose(["+recipe=mine"]).labels.names == names
+    assert compose(["source=a", "labels.names=[010, 1.10,no,é è]"]).labels.names == names
+
+
 def test_a_recipe_saved_on_windows_reads_the_same():
-    write_recipe("\ufeff# @package _global_\r\n\r\nsource: café\r\nmodel:\r\n  inputs:\r\n", "mine.yml")
+    write_recipe("\ufeff# @package _global_\r\n\r\nsource: café\r\nmodel:\r\n  inputs:\r\n", "mine.YML")
     assert compose(["+recipe=mine"]).source.name == "café"
 
 
@@ -101,6 +137,7 @@ def test_a_recipe_saved_on_windows_reads_the_same():
         ("source: [", "not valid YAML"),
         ("source: a\nsource: b", "duplicate key"),
         ("- a", "must hold keys"),
+        ("labels: [a, b]", "labels is a section"),
         ("source: a".encode("utf-16"), "not UTF-8"),
     ],
 )

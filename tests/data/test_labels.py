@@ -21,6 +21,13 @@ def read(name, text, **options):
         ("a.txt", "\ufeffgreat dane \r\n\r\n café\r\ntench, Tinca\r\n\r\n"),
         ("a.txt", "great dane\rcafé\rtench, Tinca\r"),
         ("a.txt", "1: café\n0: great dane\n2: tench, Tinca\n"),
+        ("a.txt", "1 great dane\n2 café\n3 tench, Tinca\n"),
+        ("a.txt", "café\t1\ngreat dane\t0\ntench, Tinca\t2\n"),
+        ("a.txt", "{0: 'great dane',\n 1: \"café\",\n 2: 'tench, Tinca'}\n"),
+        ("a.csv", ',class_id,name\n0,2,"tench, Tinca"\n1,1,café\n2,0,great dane\n'),
+        ("a.csv", 'name,rank,index,count\ncafé,1,1,70\ngreat dane,2,0,9\n"tench, Tinca",3,2,8\n'),
+        ("a.json", '[[2, "tench, Tinca"], [0, "great dane"], [1, "café"]]'),
+        ("a.json", '[["café", 1], ["great dane", 0], ["tench, Tinca", 2]]'),
         ("a.CSV", '\ufeffgreat dane\r\ncafé\r\n"tench, Tinca"\r\n'),
         ("a.csv", 'Label\ngreat dane\ncafé\n"tench, Tinca"\n'),
         ("a.csv", 'great dane,café,"tench, Tinca"\n'),
@@ -39,6 +46,8 @@ def test_files_as_people_save_them(name, text):
 
 def test_names_that_start_with_numbers_stay_whole():
     assert read("a.txt", "1 star\n2 stars\n") == ("1 star", "2 stars")
+    assert read("a.txt", "class 1\nclass 0\n") == ("class 1", "class 0")
+    assert read("a.txt", "[PAD]\n[UNK]\n") == ("[PAD]", "[UNK]")
     assert read("a.csv", "7\n3\n") == ("7", "3")
 
 
@@ -53,11 +62,13 @@ def test_a_column_can_be_chosen():
     ("name", "text", "expected"),
     [
         ("a.txt", "\n\n", "holds no labels"),
+        ("a.csv", "index,name\n", "holds no labels"),
         ("a.txt", "café".encode("cp1252"), "not UTF-8"),
         ("a.txt", "cat\ndog".encode("utf-16-le"), "not UTF-8"),
         ("a.json", '{"0": "a", "2": "b"}', "2 stands where 1 should"),
         ("a.json", '{"labels": ["a"]}', "must hold a list"),
         ("a.json", "[null]", "where a name should be"),
+        ("a.csv", "a,b,name\n0,1,cat\n1,0,dog\n", "numbers its rows in several ways"),
         ("a.csv", "0,a\n1,\n2,c\n", "has no name"),
     ],
 )

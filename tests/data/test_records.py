@@ -27,6 +27,7 @@ def read(name, text, reader=READER):
         ("a.jsonl", '\ufeff{"x": [1.5, -2]}\r\n\r\n[3, 40]\r\n'),
         ("a.json", '{"x": [1.5, -2]}\n{"x": [3, 40], "key": 1}'),
         ("a.json", '{\n  "instances": [{"key": 0, "x": [1.5, -2]}, {"key": 1, "x": [3, 40]}]\n}'),
+        ("a.json", '[\n{"x": [1.5, -2]},\n{"x": [3, 40]}]'),
         ("a.json", '{"inputs": {"key": [0, 1], "x": [[1.5, -2], [3, 40]]}}'),
     ],
 )

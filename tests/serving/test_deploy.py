@@ -41,7 +41,7 @@ def deploy(cli, vertex, shipped):
 @pytest.mark.parametrize("name", ["dense_binary", "cifar10_jpeg"])
 def test_a_deployment_ends_in_a_replayed_request(deploy, vertex, shipped, name):
     code, out, _ = deploy(model=shipped[name].path.parent)
-    assert (code, "answers as the export did" in out) == (0, True)
+    assert (code, "the one that the export gave" in out) == (0, True)
     assert vertex.calls == ["POST upload", "GET endpoints", "POST endpoints", "POST deployModel", "POST predict"]
     assert vertex.uploads[-1].endswith("/1/saved_model.pb")
     assert len(vertex.uploads) == sum(map(Path.is_file, shipped[name].path.rglob("*")))

@@ -131,6 +131,8 @@ def test_predict_asks_a_server_and_survives_a_bad_row(servers, shipped, cli, sch
     server, version = servers["cifar10_jpeg"], shipped["cifar10_jpeg"].path
     url = server.rest if scheme == "rest" else f"grpc://{server.grpc}"
     assert cli("predict", version, "--replay", "--url", url)[0] == 0
+    not_served = shutil.copytree(version, "cifar10_jpeg/9")
+    assert "Specific(cifar10_jpeg, 9)" in cli("predict", not_served, "--replay", "--url", url)[2]
     Path("a.jpg").write_bytes(encoded(picture()))
     Path("b.jpg").write_bytes(b"not an image")
     code, out, _ = cli("predict", "cifar10_jpeg", "b.jpg", "a.jpg", "--url", url, "--json")

@@ -1,3 +1,4 @@
+import re
 import sys
 from pathlib import Path
 
@@ -5,7 +6,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from support import messages, random, rows, save_checkpoint, save_weights, served, tf1_graph, v1, variable
+from support import FIXTURES, messages, random, rows, save_checkpoint, save_weights, served, tf1_graph, v1, variable
 from tfserve_export import CheckFailed, InputError
 
 X, KERNEL, BIAS, SHADOW = random(2, 3), random(3, 2, seed=1), random(2, seed=2), random(3, 2, seed=3)
@@ -108,6 +109,34 @@ def test_rename_diagnosis_and_its_remedy(export):
     assert result.weights["dense/kernel"]["key"] == "fc/w"
 
 
+def test_suggested_renames_are_the_weights_in_order_and_never_optimizer_slots(export):
+    layers = [{"type": "dense", "units": units} for units in (20, 20, 1)]
+    text = diagnosis(export, source=FIXTURES / "dense/v1_checkpoint", input={"shape": [13]}, model=layers)
+    assert re.findall(r'": "(.+)"}', text) == ["Variable", *(f"Variable_{index}" for index in range(1, 6))]
+
+
+def test_a_wrong_prefix_is_named(export):
+    assert "remove restore.prefix" in diagnosis(export, "restore.prefix=net/", source=save_weights(WEIGHTS), **LINEAR)
+
+
+@pytest.mark.parametrize(
+    ("argument", "expected"),
+    [
+        ("model.layers.1.bias=false", "weights that the model does not use: Variable_3."),
+        ("restore.rename={Variable_3:Variable_1}", "More than one variable is read from Variable_1."),
+        ("restore.rename={Varaible:Variable}", "no variable is called Varaible."),
+        ("output.scores=logits", "output=binary makes no use of output.scores."),
+    ],
+)
+def test_signs_of_a_wrong_recipe_draw_a_warning(export, argument, expected):
+    assert expected in messages(export("+recipe=dense_binary", argument).checks, "warning")
+
+
+def test_the_shipped_recipes_draw_no_such_warning(shipped):
+    warned = {finding.check for each in shipped.values() for finding in each.checks if finding.level == "warning"}
+    assert warned.isdisjoint({"weights", "output", "signature"})
+
+
 def test_initial_weights_are_never_exported(export):
     with tf1_graph() as session:
         saved = variable("saved", KERNEL)
@@ -148,6 +177,9 @@ class Net(tf.Module):
 
     def __call__(self, x):
         return x @ self.parts[0] + self.parts[1]
+
+def leaves(x):
+    raise SystemExit(0)
 
 def keras_net(units):
     return keras.Sequential([keras.Input([3]), keras.layers.Dropout(0.5), keras.layers.Dense(units)])
@@ -192,6 +224,16 @@ def test_an_object_checkpoint_restores_into_a_callable(export, user_code, target
     wrap(model).save("run/ckpt")
     result = export(source="run", input=LINEAR["input"], model={"_target_": f"my_models.{target}", "units": 2})
     np.testing.assert_allclose(answers(result), X @ KERNEL + BIAS, atol=1e-6)
+    assert "weights" not in messages(result.checks, "warning")
+
+
+def test_of_two_models_in_one_checkpoint_the_user_chooses(export, user_code):
+    trained = user_code.Net(2)
+    trained.parts[0].assign(KERNEL)
+    tf.train.Checkpoint(best=user_code.Net(2), net=trained).save("run/ckpt")
+    recipe = {"source": "run", "input": LINEAR["input"], "model": {"_target_": "my_models.Net", "units": 2}}
+    assert "Choose one with restore.prefix: best/, net/" in diagnosis(export, **recipe)
+    np.testing.assert_allclose(answers(export("restore.prefix=net/", **recipe)), X @ KERNEL, atol=1e-6)
 
 
 @pytest.mark.parametrize("library", ["keras", "tf_keras"])
@@ -207,7 +249,14 @@ def test_an_object_checkpoint_restores_into_a_layer_list(export, library):
     np.testing.assert_allclose(answers(export("restore.ema=require", source="run", **LINEAR)), model(X), atol=1e-6)
 
 
-def test_a_callable_that_cannot_be_imported_is_named(export):
-    assert "cannot import nowhere.net" in diagnosis(
-        export, source=save_weights(WEIGHTS), input=LINEAR["input"], model={"_target_": "nowhere.net"}
-    )
+@pytest.mark.parametrize(
+    ("target", "expected"),
+    [
+        ("nowhere.net", "No module named 'nowhere'"),
+        ("my_models.lienar", "has no attribute 'lienar'"),
+        ("my_models.leaves", r"raised SystemExit at .*my_models.py:\d+"),
+    ],
+)
+def test_a_callable_that_fails_is_named(export, user_code, target, expected):
+    text = diagnosis(export, source=save_weights(WEIGHTS), input=LINEAR["input"], model={"_target_": target})
+    assert re.search(expected, text)

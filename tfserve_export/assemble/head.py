@@ -9,6 +9,7 @@ import tensorflow as tf
 from tfserve_export.assemble.request import over_json
 from tfserve_export.config.schema import Config, Labels
 from tfserve_export.errors import InputError
+from tfserve_export.findings import Finding, warning
 from tfserve_export.graph.build import Tensors
 from tfserve_export.graph.graph import PASS_THROUGH
 from tfserve_export.graph.network import Network
@@ -16,6 +17,7 @@ from tfserve_export.phrases import counted, listing, shape_text
 from tfserve_export.tensors import Batch
 
 DEFAULT_K = 5
+_HEAD_OF_KEY = {"k": "top_k", "scores": "top_k", "threshold": "binary", "scale": "regression", "offset": "regression"}
 
 
 class Head:
@@ -91,6 +93,15 @@ class Head:
         }[self._output.kind]
         return {"output": output, "reading": reading, "labels": list(self._labels)}
 
+    def idle_settings(self) -> list[Finding]:
+        """A warning and no error, since a recipe's keys stay set when the command line chooses another head."""
+        kind = "top_k" if self._output.kind == "raw" and self._labels else self._output.kind
+        changed = self._output.model_dump(exclude_defaults=True)
+        idle = [f"output.{key}" for key in changed if _HEAD_OF_KEY.get(key, kind) != kind]
+        if not idle:
+            return []
+        return [warning("output", f"output={self._output.kind} makes no use of {listing(idle)}.", "Check the head.")]
+
     def _validate(self, answers: Batch) -> None:
         kind, width, shape = self._output.kind, self._width, answers[self._of or ""].shape
         if sum(size > 1 for size in shape[1:]) > 1:
@@ -120,7 +131,7 @@ class Head:
             return
         offset = f"set labels.offset={given.offset + classes - count}."
         remedy = {
-            1: f"If the model's class 0 is a background class, {offset}",
+            1: f"If the model's class 0 is a background class, {offset} Blank lines are not counted.",
             -1: f"If the first label is a heading, or a background class that the model lacks, {offset}",
         }.get(classes - count, "Give one name for each.")
         raise InputError(

@@ -1,18 +1,25 @@
 """The command line. Nothing else prints."""
 
 import importlib
+import io
 import sys
 from collections.abc import Sequence
+from importlib.metadata import version
 
-from tfserve_export.cli.terminal import show_error
+from tfserve_export.cli.terminal import say, show_error
+from tfserve_export.config import COMMANDS
 from tfserve_export.errors import ExportError, InputError
 
-COMMANDS = ("inspect", "init", "check", "predict", "serve", "bench", "deploy")
 _INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a label need not fit the terminal's encoding
+    if arguments == ["--version"]:  # Hydra would print its own
+        say(f"tfserve-export {version('tfserve-export')}")
+        return 0
     command = arguments.pop(0) if arguments and arguments[0] in COMMANDS else "export"
     try:
         return importlib.import_module(f"tfserve_export.cli.{command}").main(arguments)

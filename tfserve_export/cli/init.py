@@ -19,9 +19,7 @@ def main(arguments: list[str]) -> int:
     from tfserve_export.starter_recipe import is_complete, starter_recipe
 
     found = inspect(source_path(options.path))
-    name = re.sub(r"[^A-Za-z0-9_-]+", "_", options.name or found.name).strip("_-") or "model"
-    if name[0].isdigit() or name.lower() in ("true", "false", "null", "inf", "nan"):  # Hydra would read a value
-        name = f"model_{name}"
+    name = re.sub(r"[^\w-]+", "_", options.name or found.name).strip("_-") or "model"
     file = Path("recipes", f"{name}.yaml")
     file.parent.mkdir(exist_ok=True)
     try:

@@ -26,12 +26,12 @@ from tfserve_export.tensors import DEFAULT_SIGNATURE
 
 def main(arguments: list[str]) -> int:
     parser = parser_for("predict", __doc__)
-    parser.add_argument("model", help="a version, or a folder of versions; with --url, a model's name will do")
-    parser.add_argument("inputs", nargs="*", metavar="input")
+    parser.add_argument("model", help="a version, or a folder of versions; with --url and inputs, a name will do")
+    parser.add_argument("inputs", nargs="*", metavar="input", help="files, or folders of them")
     parser.add_argument("--url", help="ask a running server: http://HOST:8501 or grpc://HOST:8500")
     parser.add_argument("--replay", action="store_true", help="send the version's sample request, and check the reply")
-    parser.add_argument("--signature", default=DEFAULT_SIGNATURE)
-    parser.add_argument("--batch-size", type=positive, default=32)
+    parser.add_argument("--signature", default=DEFAULT_SIGNATURE, help="default: %(default)s")
+    parser.add_argument("--batch-size", type=positive, default=32, help="rows in a request (default: %(default)s)")
     options = parser.parse_intermixed_args(arguments)
     if bool(options.inputs) == options.replay:
         raise InputError("Name the files to predict on, or pass --replay.")
@@ -39,10 +39,15 @@ def main(arguments: list[str]) -> int:
     if missing := [each for each in inputs if not each.exists()]:
         raise InputError(f"{listing(missing)} does not exist.")
     load_tensorflow()
-    from tfserve_export.serving.predictors import Local, connect, predict_all
+    from tfserve_export.serving.predictors import Local, Predictor, connect, predict_all
 
-    name = layout.model_name(path) if path.exists() else options.model
-    predictor = connect(options.url, name, options.signature) if options.url else Local(path, options.signature)
+    predictor: Predictor
+    if not options.url:
+        predictor = Local(path, options.signature)
+    elif path.exists():
+        predictor = connect(options.url, layout.model_name(path), layout.version_number(path.name), options.signature)
+    else:
+        predictor = connect(options.url, options.model, None, options.signature)
     if options.replay:
         return _replay(predictor, layout.version_folder(path), as_json=options.json)
     records = RecordReader(predictor.signature.inputs, predictor.signature.keys).read(inputs)
@@ -50,7 +55,7 @@ def main(arguments: list[str]) -> int:
     if not total:
         raise InputError(f"{listing(inputs)} holds no examples.")
     if failed:
-        raise InputError(f"{failed} of {counted(total, 'row')} failed; the others were answered.")
+        raise InputError(f"{failed} of {counted(total, 'row')} failed. Each one's line says why.")
     return 0
 
 

@@ -1,15 +1,17 @@
 """Put arguments as people type them into Hydra's override grammar."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 
+from tfserve_export.config import COMMANDS
 from tfserve_export.config.recipes import GROUPS
-from tfserve_export.config.validate import known_keys, unknown_key
+from tfserve_export.config.validate import known_keys, not_a_value, section_keys, unknown_key
 from tfserve_export.errors import InputError
 from tfserve_export.paths import local_path
+from tfserve_export.phrases import did_you_mean, listing
 
 PATH_KEYS = {"source", "export_dir", "labels.file", "verify.samples"}
 TEXT_KEYS = PATH_KEYS | {"name", "labels.column", "verify.label_column", "target.version"}
@@ -17,19 +19,32 @@ TEXT_KEYS = PATH_KEYS | {"name", "labels.column", "verify.label_column", "target
 OPEN_KEYS = ("model.", "preprocess.", "restore.rename.", "signature.", "input.shape.", "input.dtype.", "labels.names.")
 
 _ASSIGNMENT = re.compile(r"(?P<plus>\+{0,2})(?P<key>\w[^=]*)=(?P<value>.*)", re.DOTALL)
-_ALREADY_HYDRA = re.compile(r"null|'.*'|\".*\"|(choice|range)\(.*\)")
+_DELETION = re.compile(r"~[\w.]+(=.*)?")
+_LISTS_OF_TEXT = ("labels.names", "input.features")
+_ALREADY_HYDRA = re.compile(r"null|'.*'|\".*\"|(choice|range|glob)\(.*\)")
 
 
 def for_hydra(arguments: Sequence[str]) -> list[str]:
     sweeping = not {"-m", "--multirun", "hydra.mode=MULTIRUN"}.isdisjoint(arguments)
-    return [_translate(argument, sweeping) for argument in arguments]
+    overrides, flags = [], []
+    for before, argument in zip(["", *arguments], arguments, strict=False):
+        if _ASSIGNMENT.fullmatch(argument) or _DELETION.fullmatch(argument):
+            overrides.append(_translate(argument, sweeping))
+        elif argument.startswith("-") or (before.startswith("-") and before not in ("-m", "--multirun")):
+            flags.append(argument)
+        else:
+            raise InputError(_stray(argument))
+    return overrides + flags  # Hydra takes no flag between two overrides
 
 
 def as_typed(override: str) -> str:
     """One job's override, as an argument that means the same without -m."""
     parsed = OverridesParser.create().parse_override(override)
-    if parsed.key_or_group in TEXT_KEYS and isinstance(text := parsed.value(), str) and "${" not in text:
-        return f"{parsed.key_or_group}={text}"
+    key, value = parsed.key_or_group, parsed.value()
+    if key == "recipe":
+        return f"+recipe={value}"
+    if key in TEXT_KEYS and isinstance(value, str) and "${" not in value:
+        return f"{key}={value}"
     return override.removeprefix("++")
 
 
@@ -39,18 +54,38 @@ def _translate(argument: str, sweeping: bool) -> str:
         return argument
     key, value = match["key"], match["value"]
     if key == "recipe":
-        return f"+recipe={value}"
-    if key in GROUPS and not value.startswith(("[", "{")):
+        return f"+recipe={_as_text(key, re.sub(r'^(./)?recipes/|[.]ya?ml$', '', value), sweeping)}"
+    if key == "preprocess" and value.startswith("["):
+        raise InputError(
+            "preprocess: a list of steps goes in a recipe. Here, name a preset, or set preprocess.0.size=N."
+        )
+    if key in GROUPS and not value.startswith("{"):
         return f"{key}={value}"
+    if key in section_keys() and not value.startswith("{"):
+        raise InputError(not_a_value(key))
     if key not in known_keys() and not key.startswith(OPEN_KEYS):
         raise InputError(unknown_key(key))
-    if key in TEXT_KEYS and not _ALREADY_HYDRA.fullmatch(value):
-        is_one = not sweeping or (key in PATH_KEYS and local_path(value).exists())
-        value = ",".join(_quoted(choice) for choice in ([value] if is_one else value.split(",")))
+    if key in TEXT_KEYS:
+        value = _as_text(key, value, sweeping)
+    elif key in _LISTS_OF_TEXT and not {"'", '"', "$"} & set(value):
+        value = re.sub(r"(?<=\[)[^\[\]]+(?=\])", lambda names: _each_quoted(map(str.strip, names[0].split(","))), value)
     elif key.startswith(("model.constants", "restore.rename")) and value.startswith("{"):
         value = re.sub(r"(?<!\\)(:\d+:)", r"\\\1", value)  # the colon in a key such as keep_prob:0
     return f"++{key}={value}"  # the schema, not Hydra, says which keys exist
 
 
-def _quoted(text: str) -> str:
-    return QuotedString(text.replace("${", r"\${"), Quote.single).with_quotes()
+def _as_text(key: str, value: str, sweeping: bool) -> str:
+    if _ALREADY_HYDRA.fullmatch(value):
+        return value
+    # One sweep has one folder for its results.
+    is_one = not sweeping or key == "export_dir" or (key in PATH_KEYS and local_path(value).exists())
+    return _each_quoted([value] if is_one else value.split(","))
+
+
+def _stray(argument: str) -> str:
+    hint = f" Did you mean source={argument}?" if local_path(argument).exists() else did_you_mean(argument, COMMANDS)
+    return f"{argument} is neither KEY=VALUE nor a command ({listing(COMMANDS, 9)}).{hint} --help shows examples."
+
+
+def _each_quoted(texts: Iterable[str]) -> str:
+    return ",".join(QuotedString(text.replace("${", r"\${"), Quote.single).with_quotes() for text in texts)

@@ -70,6 +70,8 @@ def _readable_errors() -> Iterator[None]:
             f"Cannot read the argument {cause.override.lstrip('+')}. Write KEY=VALUE, with a value that holds "
             "spaces or punctuation in quotes: \"KEY='VALUE'\". --help lists the keys and commands."
         ) from cause
+    except RecursionError as cause:
+        raise InputError("The recipes build on each other in a circle. Check their defaults lists.") from cause
     except (HydraException, OmegaConfBaseException) as cause:
         text = f"{cause}\n{cause.__cause__ or ''}".replace("++", "")
         raise InputError(re.sub(r"\n\s*(object|reference)_type=.*", "", text).strip()) from cause

@@ -10,12 +10,15 @@ from hydra.plugins.config_source import ConfigResult, ConfigSource
 from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import OmegaConf
 
+from tfserve_export.config.validate import not_a_value, section_keys
 from tfserve_export.errors import InputError
 from tfserve_export.paths import RECIPES, read_text
 
 GROUPS = ("input", "preprocess", "output", "target", "optimize")
 _MODEL_HEADINGS = ("inputs", "outputs", "constants", "layers", "variables")
-_OWN_STEPS = "preprocess/from_recipe_"  # the option that stands for a recipe's own list
+_OWN = "from_recipe_"  # starts the option that stands for a recipe's own list of steps, or its own optimisations
+_SHIPPED = "shipped_"  # starts a name for a shipped recipe that the user's own of that name does not hide
+_OWN_FORM = {"preprocess": list, "optimize": dict}
 _SELECTOR = {"input": "kind", "output": "kind", "target": "platform"}
 
 
@@ -44,31 +47,46 @@ class RecipeSource(ConfigSource):
     def load_config(self, config_path: str) -> ConfigResult:
         file = self._file(config_path)
         assert file is not None
+        group, _, name = config_path.removesuffix(".yaml").partition("/")
         recipe = _read(file)
-        is_steps = config_path.startswith(_OWN_STEPS)
-        values = {"preprocess": recipe["preprocess"]} if is_steps else _with_group_choices(recipe, file.stem)
+        values = _with_group_choices(recipe, name) if group == "recipe" else {group: recipe[group]}
         return ConfigResult(self.provider, self.full_path(), OmegaConf.create(values), header={"package": "_global_"})
 
     def _file(self, config_path: str) -> Path | None:
-        group, _, name = config_path.removesuffix(".yaml").replace(_OWN_STEPS, "recipe/", 1).partition("/")
-        files = (Path(self.path, name + suffix) for suffix in (".yaml", ".yml"))
-        return next((file for file in files if file.is_file()), None) if group == "recipe" else None
+        group, _, name = config_path.removesuffix(".yaml").partition("/")
+        if group != "recipe" and not name.startswith(_OWN):
+            return None
+        name = name.removeprefix(_OWN)
+        if Path(self.path) == RECIPES:
+            name = name.removeprefix(_SHIPPED)
+        wanted = Path(self.path, name)
+        return next((file for file in _recipes_in(wanted.parent) if file.stem == wanted.name), None)
 
     def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
         if config_path == "recipe" and results_filter != ObjectType.GROUP:
-            return sorted(file.stem for file in Path(self.path).glob("*.y*ml"))
+            return [file.stem for file in _recipes_in(Path(self.path))]
         return ["recipe"] if config_path == "" and results_filter != ObjectType.CONFIG else []
+
+
+def _recipes_in(folder: Path) -> list[Path]:
+    return sorted(file for file in folder.glob("*") if file.suffix.lower() in (".yaml", ".yml"))
 
 
 def _read(file: Path) -> dict[Any, Any]:
     text = read_text(file)
     try:
-        is_mapping = isinstance(yaml.compose(text), yaml.MappingNode)
-        recipe = OmegaConf.to_container(OmegaConf.create(text)) if is_mapping else None
+        literal = yaml.load(text, yaml.BaseLoader)  # in which every value is text
+        recipe = OmegaConf.to_container(OmegaConf.create(text)) if isinstance(literal, dict) else None
     except yaml.YAMLError as cause:
         raise InputError(f"{file} is not valid YAML: {cause}") from cause
     if not isinstance(recipe, dict):
         raise InputError(f"{file} must hold keys such as 'source: PATH'. `tfserve-export init PATH` writes one.")
+    for key, value in recipe.items():
+        is_short_form = key in GROUPS or (key == "model" and isinstance(value, list))
+        if key in section_keys() and not is_short_form and not isinstance(value, dict | None):
+            raise InputError(f"{file}: {not_a_value(str(key))}")
+    if isinstance((recipe.get("labels") or {}).get("names"), list):
+        recipe["labels"]["names"] = literal["labels"]["names"]  # or YAML would read 010 as 8, and no as false
     sections = {key: _without_empty(key, value) for key, value in recipe.items()}
     return {key: value for key, value in sections.items() if value is not None}
 
@@ -85,17 +103,20 @@ def _with_group_choices(recipe: dict[str, Any], name: str) -> dict[str, Any]:
 
     Hydra merges a recipe last, so a value left in its body would silently beat `output=raw`.
     """
-    choices = {}
+    choices, chosen_in_defaults = {}, str(recipe.get("defaults"))
     for group in GROUPS:
         value = recipe.get(group)
         if isinstance(value, str):
             choices[group] = recipe.pop(group)
         elif isinstance(value, dict) and _SELECTOR.get(group) in value:
             choices[group] = value.pop(_SELECTOR[group])
-        elif group == "preprocess" and isinstance(value, list):
-            choices[group] = _OWN_STEPS.removeprefix("preprocess/") + name
+        elif isinstance(value, _OWN_FORM.get(group, ())) and f"/{group}" not in chosen_in_defaults:
+            choices[group] = _OWN + name
             del recipe[group]
     if isinstance(recipe.get("model"), list):
         recipe["model"] = {"layers": recipe["model"]}
+    defaults = recipe.get("defaults", [])
+    defaults = defaults if isinstance(defaults, list) else [defaults, "_self_"]
+    bases = [_SHIPPED + name if entry == name else entry for entry in defaults]
     overrides = [{f"override /{group}": choice} for group, choice in choices.items()]
-    return recipe | {"defaults": [*recipe.get("defaults", []), *overrides]}
+    return recipe | {"defaults": bases + overrides}

@@ -7,7 +7,7 @@ from pydantic_core import ErrorDetails
 
 from tfserve_export.config.schema import Config
 from tfserve_export.errors import InputError
-from tfserve_export.phrases import did_you_mean
+from tfserve_export.phrases import did_you_mean, listing
 
 
 def validate(values: Any) -> Config:
@@ -34,6 +34,17 @@ def known_keys(section: type[BaseModel] = Config, prefix: str = "") -> list[str]
         if isinstance(field.default, BaseModel):
             keys += known_keys(type(field.default), f"{key}.")
     return keys
+
+
+def section_keys() -> dict[str, list[str]]:
+    sections = {name: field.default for name, field in Config.model_fields.items()}
+    return {name: known_keys(type(each), f"{name}.") for name, each in sections.items() if isinstance(each, BaseModel)}
+
+
+def not_a_value(section: str) -> str:
+    return (
+        f"{section} is a section, so it takes no value of its own. Set one of: {listing(section_keys()[section], 12)}."
+    )
 
 
 def unknown_key(key: str) -> str:

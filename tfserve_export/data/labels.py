@@ -1,7 +1,9 @@
 """Class names, from the recipe or from a text, CSV or JSON file."""
 
+import ast
 import json
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,10 @@ from tfserve_export.phrases import listing
 MAX_BYTES = 100_000_000
 BACKGROUND = "background"
 _NAME_HEADER = re.compile(r"(?i)(display[ _]?|class[ _]?|label[ _]?)?names?|labels?|class(es)?|category")
-_NUMBERED_LINE = re.compile(r"(\d+)(?:\s*[:,;\t]\s*|\s+)(\S.*)")
+_INDEX_HEADER = re.compile(r"(?i)((class|label)[ _]?)?(id|idx|index)|label|class")
+_BETWEEN = r"(?:\s*[:,;\t]\s*|\s+)"
+_NUMBERED_LINES = (rf"(?P<index>\d+){_BETWEEN}(?P<name>\S.*)", rf"(?P<name>.*?\S){_BETWEEN}(?P<index>\d+)")
+_LITERAL = re.compile(r"""\s*(\{\s*[\d'"]|\[\s*['"])""")  # a dict or a list, as Python prints it
 
 
 def read_labels(labels: Labels) -> tuple[str, ...]:
@@ -22,6 +27,8 @@ def read_labels(labels: Labels) -> tuple[str, ...]:
     names = _read_file(labels.file, labels.column) if labels.file else list(labels.names)
     if not names:
         return ()
+    if -labels.offset >= len(names):
+        raise InputError(f"labels.offset is {labels.offset}, which drops all {len(names)} labels. Try -1.")
     return tuple([BACKGROUND] * labels.offset + names[max(-labels.offset, 0) :])
 
 
@@ -32,7 +39,7 @@ def _read_file(file: Path, column: str | None) -> list[str]:
         raise InputError(f"labels.file: {file} is above the limit of {MAX_BYTES:,} bytes. Is it the right file?")
     match file.suffix.lower():
         case ".json":
-            names = _from_json(file)
+            names = _from_data(file, json.loads)
         case ".csv" | ".tsv":
             names = _from_table(file, column)
         case _:
@@ -46,12 +53,20 @@ def _from_lines(file: Path) -> list[str]:
     text = read_text(file)
     if "\0" in text:
         raise not_utf8(file)
+    if _LITERAL.match(text):
+        return _from_data(file, ast.literal_eval)
     lines = [line.strip() for line in text.split("\n") if line.strip()]
-    numbered = [(int(match[1]), match[2]) for line in lines if (match := _NUMBERED_LINE.fullmatch(line))]
-    # Names may start with a number ("30 km/h"), so only a full count from 0 is taken for indices.
-    if len(numbered) == len(lines) and sorted(index for index, _ in numbered) == list(range(len(lines))):
-        return _by_index(file, numbered)
+    for pattern in _NUMBERED_LINES:
+        numbered = [(int(match["index"]), match["name"]) for line in lines if (match := re.fullmatch(pattern, line))]
+        is_one_word = len({name.removesuffix("s") for _, name in numbered}) == 1  # "2 stars", or "class 2"
+        if len(numbered) == len(lines) and not is_one_word and _is_count([index for index, _ in numbered]):
+            return _by_index(file, numbered)
     return lines
+
+
+def _is_count(numbers: list[int]) -> bool:
+    """Names may hold numbers ("30 km/h"), so only a full count from 0 or 1 is taken for indices."""
+    return sorted(numbers) in (list(range(len(numbers))), list(range(1, len(numbers) + 1)))
 
 
 def _from_table(file: Path, wanted: str | None) -> list[str]:
@@ -62,9 +77,11 @@ def _from_table(file: Path, wanted: str | None) -> list[str]:
     columns = [[cells[index] if index < len(cells) else "" for cells in rows] for index in range(width)]
     columns = [column for column in columns if any(column)]
     if len(rows) == 1:
-        return [column[0] for column in columns]
-    indices = next((column for column in columns if len(columns) > 1 and all(map(str.isdecimal, column[1:]))), None)
-    texts = [column for column in columns if column is not indices]
+        is_header = any(map(_NAME_HEADER.fullmatch, rows[0]))
+        return [] if is_header else [column[0] for column in columns]
+    numbers = [column for column in columns if len(columns) > 1 and all(map(str.isdecimal, column[1:]))]
+    indices = _index_column(file, numbers)
+    texts = [column for column in columns if column not in numbers] or [each for each in columns if each is not indices]
     if wanted:
         named = [column for column in texts if plain_name(column[0]) == plain_name(wanted)]
     else:
@@ -82,24 +99,45 @@ def _from_table(file: Path, wanted: str | None) -> list[str]:
     return _by_index(file, list(zip(map(int, indices[start:]), names, strict=True))) if indices else names
 
 
-def _from_json(file: Path) -> list[str]:
+def _index_column(file: Path, numbers: list[list[str]]) -> list[str] | None:
+    """Of the columns of whole numbers, the one that says which output each name belongs to."""
+    headed = [column for column in numbers if _INDEX_HEADER.fullmatch(column[0])]
+    counting = [column for column in numbers if _is_count([int(cell) for cell in column if cell.isdecimal()])]
+    candidates = [column for column in headed if column in counting] or headed or counting or numbers[:1]
+    orders = {tuple(sorted(range(1, len(each)), key=lambda row: int(each[row]))) for each in candidates}
+    if len(orders) > 1:
+        raise InputError(
+            f"labels.file: {file} numbers its rows in several ways ({listing(each[0] for each in candidates)}). "
+            "Head the model's own numbering, and no other, with 'index'."
+        )
+    return next(iter(candidates), None)
+
+
+def _from_data(file: Path, parse: Callable[[str], Any]) -> list[str]:
     try:
-        data = json.loads(read_text(file))
-    except (ValueError, RecursionError) as cause:
-        raise InputError(f"labels.file: {file} is not valid JSON: {cause}.") from cause
+        data = parse(read_text(file).strip())
+    except (ValueError, SyntaxError, TypeError, RecursionError) as cause:
+        raise InputError(f"labels.file: {file} is not a valid list or map: {cause}.") from cause
+    if isinstance(data, list) and data and all(map(_is_numbered_pair, data)):
+        pairs = (pair if type(pair[0]) is int else pair[::-1] for pair in data)
+        return _by_index(file, [(index, name.strip()) for index, name in pairs])
     if isinstance(data, list):
         return [_name(file, entry) for entry in data]
     if isinstance(data, dict) and all(type(index) is int for index in data.values()):  # Keras's class_indices
-        return _by_index(file, [(index, name) for name, index in data.items()])
-    if isinstance(data, dict) and all(key.strip().isdecimal() for key in data):
+        return _by_index(file, [(index, str(name)) for name, index in data.items()])
+    if isinstance(data, dict) and all(str(key).strip().isdecimal() for key in data):
         return _by_index(file, [(int(index), _name(file, entry)) for index, entry in data.items()])
     raise InputError(f'labels.file: {file} must hold a list of names, or a map such as {{"0": "cat", "1": "dog"}}.')
+
+
+def _is_numbered_pair(entry: Any) -> bool:
+    return isinstance(entry, list) and list(map(type, entry)) in ([int, str], [str, int])
 
 
 def _name(file: Path, entry: Any) -> str:
     name = entry[-1] if isinstance(entry, list) and entry else entry  # ImageNet's index holds [id, name]
     if type(name) not in (str, int):
-        raise InputError(f"labels.file: {file} has {json.dumps(entry)} where a name should be.")
+        raise InputError(f"labels.file: {file} has {entry!r} where a name should be.")
     return str(name).strip()
 
 

@@ -120,6 +120,8 @@ class RecordReader:
     def _document(self, where: str, text: bytes) -> Iterator[Record]:
         try:
             document = codec.parse(text, alone=True)
+            if isinstance(document, list) and document and all(isinstance(each, dict) for each in document):
+                document = {"instances": document}  # as pandas writes its records
             is_body = isinstance(document, dict) and not self.specs.keys() & document.keys()
             if is_body and isinstance(document.get("instances"), list):
                 for index, instance in enumerate(document["instances"]):

@@ -40,7 +40,7 @@ def judge_reply(folder: Path, predictions: Any) -> Finding:
             f"The server does not answer as the export did: {'; '.join(comparison.faults)}.",
             "Is it serving this version?",
         )
-    return ok("replay", f"the server answers as the export did (largest difference {comparison.largest:.1e})")
+    return ok("replay", f"the reply is the one that the export gave (largest difference {comparison.largest:.1e})")
 
 
 def _read(file: Path) -> dict[str, Any]:

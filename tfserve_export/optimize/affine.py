@@ -38,7 +38,7 @@ def fold_affine(network: Network) -> None:
         network.put(chain[-1].name, "BiasAdd", f"{linear.name}:0", bias, T=tf.float32)
         folded += 1
     if folded:
-        network.optimizations.append(f"Folded batch norm, scales and shifts into {counted(folded, 'layer')}.")
+        network.optimizations.append(f"Folded what scales or shifts their output into {counted(folded, 'layer')}.")
 
 
 def _channel_shape(linear: NodeDef, kernel: np.ndarray) -> tuple[int, ...]:

@@ -26,8 +26,9 @@ def cut(graph: Graph, inputs: Mapping[str, str], outputs: Mapping[str, str]) -> 
     return network
 
 
-def bind(network: Network, constants: Mapping[str, Any]) -> None:
-    """Replace tensors by constants. Those that the outputs do not need are passed over."""
+def bind(network: Network, constants: Mapping[str, Any]) -> dict[str, str]:
+    """Replace tensors by constants, passing over those that the outputs do not need. Returns what each replaced."""
+    replaced = {}
     for tensor, given in constants.items():
         if tensor not in network:
             continue
@@ -43,8 +44,11 @@ def bind(network: Network, constants: Mapping[str, Any]) -> None:
             raise InputError(
                 f"model.constants: {tensor} takes {dtype.name}, and {given!r} does not fit ({cause})."
             ) from cause
-        network.reroute({tensor: network.add_const(f"{node.name}/bound", value, *control_inputs(node))})
+        constant = network.add_const(f"{node.name}/bound", value, *control_inputs(node))
+        network.reroute({tensor: constant})
+        replaced[constant] = tensor
     network.prune()
+    return replaced
 
 
 def dtype_of(graph: Graph, tensor: str) -> tf.DType:

@@ -38,11 +38,8 @@ def bench(
     if not all(port.shape is None or port.has_free_batch for port in signature.inputs.values()):
         raise InputError(f"{key} has no free batch axis, so there are no batch sizes to compare. {REEXPORT}")
     if samples:
-        given = stacked(
-            first_samples(RecordReader(signature.inputs, signature.keys), samples, max(batch_sizes), max(batch_sizes))[
-                0
-            ]
-        )
+        reader, most = RecordReader(signature.inputs, signature.keys), max(batch_sizes)
+        given = stacked(first_samples(reader, samples, most, most)[0])
     else:
         given = recorded_requests(saved.folder).get(key, {})
     timings = []
@@ -53,7 +50,10 @@ def bench(
                 progress(f"Timing batches of {size}")
                 timings.append(measure(model, rows, size, seconds, key))
         except (NothingRuns, RequestError) as cause:
-            raise InputError(f"{key} does not run: {cause}. Give real inputs with --samples.") from cause
+            remedy = (
+                "`predict` on the samples names the ones at fault." if samples else "Give real inputs with --samples."
+            )
+            raise InputError(f"{key} does not run: {cause}. {remedy}") from cause
     return timings
 
 

@@ -10,6 +10,7 @@ import grpc
 import requests
 from google.protobuf.json_format import ParseDict, ParseError
 from tensorflow_serving.apis.get_model_metadata_pb2 import GetModelMetadataRequest, SignatureDefMap
+from tensorflow_serving.apis.model_pb2 import ModelSpec
 from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServiceStub
 
 from tfserve_export.data import codec
@@ -32,14 +33,17 @@ class Predictor(Protocol):
         """The `predictions` of a REST reply. Raises RequestError where the rows are at fault."""
 
 
-def connect(url: str, name: str, key: str) -> Predictor:
+def connect(url: str, name: str, version: int | None, key: str) -> Predictor:
+    """Without a `version`, the server chooses."""
     parts = urlsplit(url)
     if parts.scheme in ("grpc", "grpcs"):
-        return _Grpc(parts.netloc, name, key, secure=parts.scheme == "grpcs")
+        return _Grpc(parts.netloc, name, version, key, secure=parts.scheme == "grpcs")
     if parts.scheme not in ("http", "https"):
         raise InputError(f"--url {url} must start with http://, https://, grpc:// or grpcs://.")
     base = re.sub(r"(:predict|/)$", "", url)
-    return _Rest(base if "/v1/models/" in base else f"{base}/v1/models/{quote(name, safe='')}", key)
+    if "/v1/models/" not in base:
+        base += f"/v1/models/{quote(name, safe='')}" + ("" if version is None else f"/versions/{version}")
+    return _Rest(base, key)
 
 
 def predict_all(predictor: Predictor, records: Iterable[Record], batch_size: int) -> Iterator[list[dict[str, Any]]]:
@@ -104,24 +108,27 @@ class _Rest:
         if reply.status_code in (400, 413):
             raise RequestError(text)
         raise InputError(
-            f"{self._url} answered {reply.status_code}: {text}. To ask for another model, end --url in /v1/models/NAME."
+            f"{self._url} answered {reply.status_code}: {text}. To ask another model, end --url in /v1/models/NAME."
         )
 
 
 class _Grpc:
-    def __init__(self, address: str, name: str, key: str, *, secure: bool) -> None:
+    def __init__(self, address: str, name: str, version: int | None, key: str, *, secure: bool) -> None:
         options = [("grpc.max_receive_message_length", -1)]
         if secure:
             channel = grpc.secure_channel(address, grpc.ssl_channel_credentials(), options)
         else:
             channel = grpc.insecure_channel(address, options)
-        self._stub, self._address, self._name, self._key = PredictionServiceStub(channel), address, name, key
-        request = GetModelMetadataRequest(model_spec={"name": name}, metadata_field=["signature_def"])
+        self._stub, self._address, self._key = PredictionServiceStub(channel), address, key
+        self._model = ModelSpec(name=name, version=None if version is None else {"value": version})
+        request = GetModelMetadataRequest(model_spec=self._model, metadata_field=["signature_def"])
         stated = self._ask(self._stub.GetModelMetadata, request).metadata["signature_def"]
         self.signature = chosen(read_signatures(SignatureDefMap.FromString(stated.value).signature_def), key)
 
     def __call__(self, batch: Batch) -> list[Any]:
-        reply = self._ask(self._stub.Predict, api.predict_request(batch, self._key, self._name))
+        request = api.predict_request(batch, self._key)
+        request.model_spec.MergeFrom(self._model)
+        reply = self._ask(self._stub.Predict, request)
         outputs = {alias: api.to_array(alias, each) for alias, each in reply.outputs.items()}
         return write_predict(outputs, by_row=True)["predictions"]
 

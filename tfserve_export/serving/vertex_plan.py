@@ -36,8 +36,8 @@ class Plan:
             raise InputError(f"--bucket must be BUCKET or gs://BUCKET/PREFIX, in lower case; found {self.destination}.")
         if not re.fullmatch(r"[A-Za-z0-9][\w.:-]*", self.project):
             raise InputError(f"--project must be an ID such as my-project; found {self.project}.")
-        if not re.fullmatch(r"[A-Za-z0-9-]+", self.region):
-            raise InputError(f"--region must be an ID such as us-central1; found {self.region}.")
+        if not re.fullmatch(r"[A-Za-z-]+[0-9]*(?<!-[a-z])", self.region):
+            raise InputError(f"--region must be a region, not a zone, such as us-central1; found {self.region}.")
 
     @property
     def version(self) -> int:
@@ -149,5 +149,5 @@ class Plan:
             yield self.gcloud("endpoints", "predict", f"--json-request={sample}") + ' "$ENDPOINT"'
 
     def _newest(self, kind: str, name: str) -> str:
-        by_name = f"--filter=displayName={json.dumps(name)}"
+        by_name = f"--filter=displayName={json.dumps(name, ensure_ascii=False)}"
         return self.gcloud(kind, "list", by_name, "--sort-by=~createTime", "--limit=1", "--format=value(name)")

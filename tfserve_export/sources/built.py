@@ -46,7 +46,7 @@ def _build(weights: Source, config: Config, given: Input, rows: int | None) -> S
     with flat_graph() as live:
         inputs = placeholders(_input_specs(given, rows))
         if model.target:
-            result, names = call_target(model.target, model.arguments, inputs, weights.store)
+            result, names = call_target(config, inputs, weights.store)
             trainable = {variable.name.partition(":")[0] for variable in tf.compat.v1.trainable_variables()} or None
         elif len(inputs) == 1:
             builder = LayerBuilder(model.variables)

@@ -26,6 +26,7 @@ class Wanted:
 
     node: str
     label: str  # what people call it
+    own_name: str  # what it would be saved as
     name: str  # what to look for in the checkpoint, after renames
     shape: Shape | None
     dtype: Any
@@ -59,6 +60,8 @@ class _Doctor:
         self._wanted, self._source, self._network, self._config = wanted, source, network, config
         self._kernels = [each for each in wanted if len(each.shape or ()) > 1]
         self._absent = [each.name for each in wanted if each.name not in self.saved]
+        taken = {source.store.key(each.name) for each in wanted}
+        self._spare = [key for key in source.store.model_keys() if key not in taken]
         self.scope_advice = self._scope_advice()
 
     def missing(self, variable: Wanted) -> str:
@@ -76,13 +79,14 @@ class _Doctor:
         problem = f"{variable.name} {shape_text(variable.shape)} is not in the checkpoint."
         if self.scope_advice:
             return problem
-        taken = {each.name for each in self._wanted}
-        unused = [name for name, shape in self.saved.items() if shape == variable.shape and name not in taken]
-        if not unused:
+        fitting = [key for key in self._spare if self.saved[key] == variable.shape]
+        if not fitting:
             return f"{problem} Nothing unused there has that shape: is this the right checkpoint?"
-        unused.sort(key=lambda name: (-difflib.SequenceMatcher(None, name, variable.name).ratio(), len(name)))
-        rename = yaml_text({variable.label: unused[0]})
-        return f"{problem} Of the same shape: {listing(unused, 3)}. Try restore.rename: {rename}"
+        # Without a similar name, go by order: unnamed variables are numbered as they were made.
+        (guess,) = difflib.get_close_matches(variable.name, fitting, n=1, cutoff=0.7) or fitting[:1]
+        self._spare.remove(guess)
+        rename = yaml_text({variable.own_name: guess})
+        return f"{problem} Of the same shape: {listing(fitting, 3)}. Try restore.rename: {rename}"
 
     def misshapen(self, variable: Wanted, found: Shape) -> str:
         shape = variable.shape or ()
@@ -133,7 +137,7 @@ class _Doctor:
         if not remainder:
             return (
                 f"{ours} against {theirs} is a factor of {factor}: "
-                "look for a batch size baked into a reshape, or a missing pooling layer."
+                "look for a missing flatten or pooling layer, or a batch size baked into a reshape."
             )
         return "The layers before it give another size: check their strides and padding."
 
@@ -160,9 +164,12 @@ class _Doctor:
 
     def _scope_advice(self) -> str:
         """Where one scope, added or removed, accounts for most of the missing names."""
-        if scope := self._usual(_scope_of(name, absent) for absent in self._absent for name in self.saved):
-            prefix = scope + self._config.restore.prefix
-            return f"The checkpoint has them under the scope prefix {scope}: set restore.prefix={prefix}"
+        prefix = self._config.restore.prefix
+        bare = [name.removeprefix(prefix) for name in self._absent]
+        if self._usual(prefix for name in bare if name in self.saved):
+            return f"The checkpoint has them without {prefix} in front: remove restore.prefix."
+        if scope := self._usual(_scope_of(name, absent) for absent in bare for name in self.saved):
+            return f"The checkpoint has them under the scope prefix {scope}: set restore.prefix={scope}"
         if scope := self._usual(_scope_of(absent, name) for absent in self._absent for name in self.saved):
             rename = yaml_text({scope: ""})
             return f"The checkpoint has them without the scope prefix {scope}: set restore.rename: {rename}"

@@ -31,7 +31,7 @@ def extract(source: Source, config: Config) -> Network:
     if not config.model.is_built and (pruned := _describe_pruned(source, network)):
         notes.append(pruned)
     _apply_shapes(network, config)
-    bind(network, constants)
+    replaced = bind(network, constants)
     if constants:
         notes.append(f"Bound {listing(f'{tensor} to {value}' for tensor, value in constants.items())}.")
     switches = serving_values(network)
@@ -49,7 +49,7 @@ def extract(source: Source, config: Config) -> Network:
     clear_local_attrs(network)
     state_dct_method(network)
     findings = refusals(network, network.nodes) + refusals(network.setup, network.setup.nodes, network.assets)
-    if findings := findings + _random_ops(network, constants):
+    if findings := findings + _random_ops(network, constants, replaced):
         raise CheckFailed(findings)
     _require_connected(network)
     return network
@@ -156,7 +156,7 @@ def _require_fed(network: Network, endpoints: Endpoints, constants: dict[str, An
     )
 
 
-def _random_ops(network: Network, constants: dict[str, Any]) -> list[Finding]:
+def _random_ops(network: Network, constants: dict[str, Any], replaced: dict[str, str]) -> list[Finding]:
     live = network.copy()
     dropout.remove_disabled(live)
     # A variable's initial value is not an input of it, so only ops on the way to an output are left.
@@ -170,6 +170,7 @@ def _random_ops(network: Network, constants: dict[str, Any]) -> list[Finding]:
             fixes |= dropout.turning_off(live, masks[node.name])
         elif node.name in live:
             fixes[f"{node.name}:0"] = 0.5 if node.op == "RandomUniform" else 0
+    fixes = {replaced.get(tensor, tensor): value for tensor, value in fixes.items()}
     remedy = recipe_advice({"constants": constants | fixes}) if fixes else "Save the model in inference mode."
     return [error("random", f"Answers would change from call to call: {listing(node.name for node in nodes)}.", remedy)]
 

@@ -1,6 +1,7 @@
 """Give a network its weights, under one EMA policy for every format."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -52,6 +53,9 @@ def restore(network: Network, source: Source, config: Config) -> Restored:
             is_shadow = key != store.key(each.name)
             origins[each.label] = {"key": key, "ema": is_shadow, "shape": list(network.weights[each.node].shape)}
         findings = _shadow_findings(wanted, origins, store, policy) + _untrained_statistics(wanted, network)
+        findings += _idle_renames(wanted, policy)
+        if config.model.is_built:  # a cut graph leaves weights out on purpose
+            findings += _left_over(wanted, store)
     as_resources(network)
     as_resources(network.setup)
     detach_constants(network)
@@ -69,7 +73,7 @@ def _wanted(network: Network, source: Source, policy: Restore) -> list[Wanted]:
         dtype = tf.as_dtype(attr(node, "dtype").type).as_numpy_dtype
         shape = tuple(map(int, saved.part.split()[:-1])) if saved.part else as_shape(attr(node, "shape").shape)
         is_trainable = node.name in source.trainable if source.trainable is not None else not _STATISTIC.search(label)
-        wanted.append(Wanted(node.name, label, _renamed(name, policy), shape, dtype, saved.part, is_trainable))
+        wanted.append(Wanted(node.name, label, name, _renamed(name, policy), shape, dtype, saved.part, is_trainable))
     return wanted
 
 
@@ -80,7 +84,7 @@ def _renamed(name: str, policy: Restore) -> str:
     scopes = [scope for scope in policy.rename if scope.endswith("/") and name.startswith(scope)]
     if scope := max(scopes, key=len, default=None):
         return policy.rename[scope] + name.removeprefix(scope)
-    return policy.prefix + name
+    return name if name.endswith(VALUE_SUFFIX) else policy.prefix + name  # an object's key is whole already
 
 
 def _key(variable: Wanted, store: Store, policy: Restore) -> str | None:
@@ -105,6 +109,30 @@ def _shadow_findings(
         if suffix := next(filter(_AVERAGE.fullmatch, sorted(endings)), None):
             message = f"Variables ending in {suffix} look like EMA shadows, and went unused."
             findings.append(warning("weights", message, f"To use them, set restore.ema_suffix={suffix}."))
+    return findings
+
+
+def _idle_renames(wanted: list[Wanted], policy: Restore) -> list[Finding]:
+    def applies(old: str) -> bool:
+        return any(each.own_name.startswith(old) if old.endswith("/") else each.own_name == old for each in wanted)
+
+    if idle := [old for old in policy.rename if not applies(old)]:
+        return [warning("weights", f"restore.rename: no variable is called {listing(idle)}.", "Check the spelling.")]
+    return []
+
+
+def _left_over(wanted: list[Wanted], store: Store) -> list[Finding]:
+    """Signs that an architecture from the recipe is not the one that was trained."""
+    uses = Counter(store.key(each.name) or each.name for each in wanted)
+    findings = []
+    if unused := [
+        key.removesuffix(VALUE_SUFFIX) for key in store.model_keys() if store.shapes[key] and key not in uses
+    ]:
+        message = f"The checkpoint has weights that the model does not use: {listing(unused)}."
+        findings.append(warning("weights", message, "Is a layer or a bias missing?"))
+    if shared := [key for key, count in uses.items() if count > 1]:
+        message = f"More than one variable is read from {listing(shared)}."
+        findings.append(warning("weights", message, "Unless they are tied, check their names."))
     return findings
 
 

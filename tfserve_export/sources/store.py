@@ -20,6 +20,10 @@ from tfserve_export.tensors import Shape, as_array
 
 VALUE_SUFFIX = "/.ATTRIBUTES/VARIABLE_VALUE"
 _OBJECT_GRAPH = "_CHECKPOINTABLE_OBJECT_GRAPH"
+_TRAINING_STATE = re.compile(
+    r"/(Adam\w*|Momentum|RMSProp|Adagrad|Adadelta|Ftrl|avg|biased|local_step)(_\d+)?(/|$)|beta[12]_power"
+    r"|\.OPTIMIZER_SLOT|(^|/)(optimizer|_?metrics|keras_api|_?seed_generator)/|save_counter"
+)
 
 
 @dataclass
@@ -35,6 +39,11 @@ class Store:
 
     def names(self) -> dict[str, Shape]:
         return self.shapes | {name: self.shapes[key] for name, key in self.aliases.items()}
+
+    def model_keys(self) -> list[str]:
+        """Without shadows, and without what only training needs."""
+        shadows = set(self.shadows.values())
+        return [key for key in self.shapes if key not in shadows and not _TRAINING_STATE.search(key)]
 
     def global_step(self) -> int | None:
         keys = filter(None, (self.key(name) for name in self.names() if re.fullmatch(r"(.*/)?(global_)?step", name)))
@@ -69,7 +78,7 @@ def open_checkpoint(checkpoint: Checkpoint, ema_suffix: str) -> Store:
             raise _unreadable(checkpoint, cause) from cause
         return as_array(value.numpy())
 
-    store = Store({key: tuple(shapes[key]) for key in sorted(shapes) if key != _OBJECT_GRAPH}, read)
+    store = Store({key: tuple(shapes[key]) for key in sorted(shapes, key=_natural_order) if key != _OBJECT_GRAPH}, read)
     if _OBJECT_GRAPH in shapes:
         store.objects = TrackableObjectGraph.FromString(read(_OBJECT_GRAPH, "").item()).nodes
         _name_objects(store)
@@ -109,6 +118,11 @@ def _find_shadows(store: Store, suffix: str) -> None:
         tails = ("/".join(parts[start:]) for start in range(1, len(parts)))
         if variable := next((tail for tail in tails if names.get(tail) == names[shadow]), None):
             store.shadows.setdefault(store.key(variable) or variable, store.key(shadow) or shadow)
+
+
+def _natural_order(key: str) -> list[str]:
+    """Variable_2 before Variable_10."""
+    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", key)]
 
 
 def _unreadable(checkpoint: Checkpoint, cause: Exception) -> InputError:

@@ -1,50 +1,75 @@
 """Build the architecture by calling the user's own Python, named in `model._target_`."""
 
 import inspect
+import pkgutil
 import sys
-from collections.abc import Mapping
+import sysconfig
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
-from hydra.utils import get_object
 
+from tfserve_export.config.schema import Config
 from tfserve_export.errors import InputError
 from tfserve_export.graph.build import Tensors
+from tfserve_export.paths import PACKAGE
+from tfserve_export.phrases import listing
 from tfserve_export.sources.store import Store, object_key
 
+_NOT_THEIRS = ("<", str(PACKAGE), sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
 
-def call_target(name: str, arguments: Mapping[str, Any], inputs: Tensors, store: Store) -> tuple[Any, dict[str, str]]:
+
+def call_target(config: Config, inputs: Tensors, store: Store) -> tuple[Any, dict[str, str]]:
     """The outputs, and the checkpoint key of each variable node that the object graph accounts for.
 
     A target that can be called with its arguments alone makes the model; any other is the model.
     """
-    target = _import(name)
+    name, arguments = config.model.target or "", config.model.arguments
     x = next(iter(inputs.values())) if len(inputs) == 1 else inputs
-    try:
+    target = _import(name)
+    with _users_code(name):
         if not _can_bind(target, arguments):
             return target(x, **arguments), {}
         model = target(**arguments)
         outputs = model(x)
-    except Exception as cause:  # the user's code can raise anything
-        raise InputError(f"model._target_: {name} raised {type(cause).__name__}: {cause}") from cause
     if store.objects is None or not isinstance(model, tf.Module | tf.__internal__.tracking.Trackable):
         return outputs, {}
-    # As in Checkpoint(model) or Checkpoint(net=model).
-    roots = [0, *(child.node_id for child in store.objects[0].children)]
-    return outputs, max((_keys_by_structure(model, store, root) for root in roots), key=len)
+    return outputs, _best_match(model, store, config.restore.prefix)
+
+
+@contextmanager
+def _users_code(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (Exception, SystemExit) as cause:  # it can raise anything, and argparse in a training script exits
+        own = [
+            frame for frame in traceback.extract_tb(cause.__traceback__) if not frame.filename.startswith(_NOT_THEIRS)
+        ]
+        place = f" at {own[-1].filename}:{own[-1].lineno}" if own else ""
+        raise InputError(f"model._target_: {name} raised {type(cause).__name__}{place}: {cause}") from cause
 
 
 def _import(name: str) -> Any:
     if str(Path.cwd()) not in sys.path:  # `python -m` puts it there, but an installed script does not
         sys.path.append(str(Path.cwd()))
-    try:
-        return get_object(name)
-    except ImportError as cause:
-        raise InputError(
-            f"model._target_: cannot import {name} from the working folder or the environment: "
-            f"{cause.__cause__ or cause}"
-        ) from cause
+    with _users_code(f"importing {name}"):
+        return pkgutil.resolve_name(name)
+
+
+def _best_match(model: Any, store: Store, prefix: str) -> dict[str, str]:
+    """The model may have been saved as in Checkpoint(model), or as in Checkpoint(net=model)."""
+    roots = {"": 0} | {f"{child.local_name}/": child.node_id for child in store.objects[0].children}
+    matches = {scope: _keys_by_structure(model, store, root) for scope, root in roots.items()}
+    if prefix and matches.get(prefix):
+        return matches[prefix]
+    best = max(matches.values(), key=len)
+    tied = {scope: keys for scope, keys in matches.items() if len(keys) == len(best)}
+    if any(keys != best for keys in tied.values()):
+        raise InputError(f"The checkpoint holds several such models. Choose one with restore.prefix: {listing(tied)}.")
+    return best
 
 
 def _can_bind(target: Any, arguments: Mapping[str, Any]) -> bool:

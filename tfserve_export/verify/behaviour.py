@@ -52,7 +52,7 @@ def _failed_request(model: Model, graph: Graph, key: str, cause: str, *, is_made
                 f"If it needs real ones, pass --samples. Else: {REEXPORT}",
             )
         return error("rows", f"{key} answers one row, but not several: {cause}.", REEXPORT)
-    return error("request", f"{key} fails: {cause}.", "Check the samples against its signature.")
+    return error("request", f"{key} fails: {cause}.", "`predict` on the samples names the ones at fault.")
 
 
 def _answers(model: Model, key: str, trial: Trial, tolerance: Tolerance) -> Iterator[Finding]:
