@@ -130,6 +130,7 @@ def fixed(*shape, dtype=tf.float32):
             "once for each row",
         ),  # an edit runs, but sums the rows
         (lambda: fixed(3, 3) @ W + tf.zeros([3, 2]), "multiples of 3 rows"),
+        (lambda: tf.concat([rows(), tf.zeros([4, 1])], 1)[:, :3] @ W, "multiples of 4 rows"),  # as a zero state does
         (lambda: tf.linalg.matvec(W.T, fixed(3)), "was missing"),
     ],
 )
@@ -144,6 +145,84 @@ def test_the_batch_axis_is_freed(export, build, repair):
 def test_an_edit_that_mixes_rows_silently_loses_to_the_loop(export):
     source = save_frozen(lambda: tf.subtract(x := fixed(1, 3), tf.reduce_mean(x), "y"))
     np.testing.assert_allclose(served(export(source=source).path, x=X)["y"], X - X.mean(1, keepdims=True), atol=1e-6)
+
+
+def test_rows_are_kept_apart_where_only_large_values_would_mix_them(export):
+    source = save_frozen(lambda: tf.divide(x := fixed(1, 3), tf.maximum(tf.reduce_max(x), 300), "y"))
+    reply = served(export(source=source, model=Y).path, x=[[600, 0, 0], [150, 0, 0]])
+    np.testing.assert_allclose(reply["y"][:, 0], [1, 0.5])
+
+
+def test_a_batch_size_baked_into_a_transposed_convolution(export):
+    kernel, images = random(2, 2, 1, 3), random(5, 4, 4, 3, seed=1)
+    source = save_frozen(lambda: tf.nn.conv2d_transpose(fixed(None, 4, 4, 3), kernel, [16, 8, 8, 1], 2, name="y"))
+    expected = tf.nn.conv2d_transpose(images, kernel, [5, 8, 8, 1], 2)
+    np.testing.assert_allclose(served(export(source=source, model=Y).path, x=images)["y"], expected, atol=1e-5)
+
+
+def pooled(x):
+    return tf.nn.max_pool2d(x, 2, 2, "VALID")
+
+
+@pytest.mark.parametrize(
+    ("declared", "real", "build"),
+    [
+        ((None, None, None, 1), (6, 10, 1), lambda x: tf.reshape(pooled(x), [-1, 15])),
+        ((None, None, None, 1), (6, 6, 1), lambda x: tf.reshape(pooled(x), [tf.shape(x)[0], -1]) @ random(9, 2)),
+        ((None, None, 2), (8, 2), lambda x: tf.reshape(x, [-1, 16])),  # 32 steps would run too, as four rows
+        (None, (5, 3), lambda x: tf.concat([tf.unstack(x, 5, 1)[4], x[:, 0, :1] * 0], 1) @ random(4, 4)),
+    ],
+    ids=["oblong image", "dynamic flatten", "steps", "unrolled cell"],
+)
+def test_sizes_that_are_declared_free_but_are_not(export, declared, real, build):
+    x = random(3, *real)
+    source = save_frozen(lambda: tf.identity(build(v1.placeholder(tf.float32, declared, "x")), "y"))
+    np.testing.assert_allclose(served(export(source=source, model=Y).path, x=x)["y"], build(tf.constant(x)), atol=1e-5)
+
+
+def test_an_integer_input_may_be_a_length(export):
+    source = save_frozen(lambda: tf.gather(rows(), v1.placeholder(tf.int32, [None], "n") - 1, batch_dims=1, name="y"))
+    np.testing.assert_allclose(served(export(source=source).path, x=X[:2], n=[3, 1])["y"], [X[0, 2], X[1, 0]])
+
+
+def test_an_output_of_varying_length_is_refused(export):
+    source = save_frozen(lambda: tf.boolean_mask(x := fixed(1, 8), x[0] > 0.4, axis=1, name="y"))
+    with pytest.raises(CheckFailed, match="differs from example to example"):
+        export(source=source)
+
+
+def test_channels_first_ops_run_on_any_cpu(export):
+    kernel, images = random(3, 2, 3, 4), random(2, 3, 8, 6, seed=1)
+
+    def network(x, layout):
+        x = tf.nn.max_pool2d(tf.nn.conv2d(x, kernel, [1, 2], "SAME", layout), [2, 1], [2, 1], "VALID", layout)
+        sizes = [tf.shape(x)[0], 3, 8, 3] if layout == "NCHW" else [2, 8, 3, 3]
+        return tf.nn.conv2d_transpose(x, kernel, sizes, [2, 1], "SAME", layout, name="y")
+
+    result = export(source=save_frozen(lambda: network(fixed(None, 3, 8, 6), "NCHW")), model=Y)
+    expected = tf.transpose(network(images.transpose(0, 2, 3, 1), "NHWC"), [0, 3, 1, 2])
+    np.testing.assert_allclose(served(result.path, x=images)["y"], expected, atol=1e-4)
+    assert b"NCHW" not in (result.path / "saved_model.pb").read_bytes()
+
+
+@pytest.mark.parametrize("is_training", [False, True])
+def test_a_switch_that_is_a_variable(export, is_training):
+    with tf1_graph() as session:
+        x = rows()
+        tf.identity(tf.cond(variable("mode", is_training), lambda: tf.nn.dropout(x, 0.5), lambda: x * 2), "y")
+        recipe = {"source": save_checkpoint(session), "model": Y}
+    result = with_suggested_lines(export, **recipe)[1] if is_training else export(**recipe)
+    np.testing.assert_allclose(served(result.path, x=X)["y"], X * 2)
+
+
+def test_one_dropout_mask_for_all_steps(export):
+    def build():
+        keep, noise = v1.placeholder(tf.float32, [], "keep"), tf.random.uniform([1, 3])
+        _, last = tf.while_loop(lambda i, _: i < 3, lambda i, x: (i + 1, 2 * x * tf.floor(keep + noise)), (0, rows()))
+        tf.identity(last, "y")
+
+    result = export(source=save_frozen(build), model=Y | {"constants": {"keep:0": 1.0}})
+    np.testing.assert_allclose(served(result.path, x=X)["y"], X * 8)
 
 
 @pytest.mark.parametrize("count", [None, 4])

@@ -18,6 +18,12 @@ FORMATS = pytest.mark.parametrize(
 )
 
 
+@pytest.fixture(autouse=True)
+def seeded_weights():
+    for library in (keras, tf_keras):
+        library.utils.set_random_seed(0)
+
+
 @FORMATS
 def test_source_alone_keeps_names_and_types(export, library, file):
     layers = library.layers
@@ -54,6 +60,15 @@ def test_optimizer_averages_follow_the_ema_policy(export, library, file):
     np.testing.assert_allclose(served(export(f"source={file}", "restore.ema=never").path, x=x)["y"], raw, atol=1e-6)
 
 
+def test_a_gru_from_before_reset_after(export):
+    model = tf_keras.Sequential([tf_keras.Input([4, 3]), tf_keras.layers.GRU(2, reset_after=False, name="y")])
+    model.save("m.h5")
+    with h5py.File("m.h5", "r+") as file:
+        file.attrs["model_config"] = file.attrs["model_config"].replace('"reset_after"', '"trainable"')
+    result = export(source="m.h5", model={"inputs": {"x": "input_1"}})
+    np.testing.assert_allclose(served(result.path, x=random(2, 4, 3))["y"], model(random(2, 4, 3)), atol=1e-5)
+
+
 def test_a_float_model_gains_a_jpeg_front_end_and_is_cut_at_a_layer(export):
     layers = keras.layers
     model = keras.Sequential(
@@ -72,8 +87,9 @@ def test_a_float_model_gains_a_jpeg_front_end_and_is_cut_at_a_layer(export):
         "source=m.keras", "input=jpeg", "preprocess=unit_range", "output=top_k", "output.k=1", "labels.names=[a,b,c]"
     )
     reply = served(result.path, image_bytes=[encoded(image, "PNG")])
-    np.testing.assert_allclose(reply["scores"][0], model(pixels).numpy()[0].max(), atol=1e-6)  # not a second softmax
-    assert reply["classes"][0, 0] == b"abc"[(best := model(pixels).numpy()[0].argmax()) : best + 1]
+    expected = model(pixels, training=False).numpy()[0]
+    np.testing.assert_allclose(reply["scores"][0], expected.max(), atol=1e-6)  # not a second softmax
+    assert reply["classes"][0, 0].decode() == "abc"[expected.argmax()]
     tail = export("source=m.keras", "model.inputs={features:flat}")
     (scores,) = served(tail.path, features=random(3, 144)).values()
     np.testing.assert_allclose(scores, model.layers[-1](random(3, 144)), atol=1e-5)

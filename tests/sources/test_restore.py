@@ -57,6 +57,13 @@ def test_a_shadow_made_inside_a_scope_is_found(export):
     np.testing.assert_allclose(answers(export(source=source, **LINEAR)), X @ SHADOW + BIAS, atol=1e-6)
 
 
+def test_a_graph_that_reads_both_keeps_the_raw_value_beside_the_shadow(export):
+    with tf1_graph() as session:
+        tf.matmul(rows(), variable("w", KERNEL) - variable("w/ExponentialMovingAverage", SHADOW), name="y")
+        source = save_checkpoint(session)
+    np.testing.assert_allclose(answers(export(source=source)), X @ (KERNEL - SHADOW), atol=1e-6)
+
+
 def test_step_is_chosen_and_can_be_the_version(export):
     save_weights(WEIGHTS, "run/model.ckpt-9")
     source = save_weights(WEIGHTS | {"dense/kernel": SHADOW}, "run/model.ckpt-10")

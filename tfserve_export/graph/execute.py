@@ -70,6 +70,8 @@ def static_nodes(graph: Graph, known: Iterable[str] = ()) -> set[str]:
 
 def evaluate(graph: Graph, tensors: Sequence[str]) -> list[np.ndarray]:
     """The values of static tensors."""
+    if not tensors:
+        return []
     plain = Graph(producer=graph.producer)
     feeds, pending = {}, list(tensors)
     while pending:
@@ -113,9 +115,10 @@ class Runner:
         if SETUP_DONE in loader:
             self._session.run(f"{_LOAD}/{SETUP_DONE}", feeds)
 
-    def __call__(self, batch: Mapping[str, np.ndarray]) -> Batch:
+    def __call__(self, batch: Mapping[str, np.ndarray], fetches: Mapping[str, str] = {}) -> Batch:
+        """The network's outputs, unless `fetches` names other tensors."""
         feeds = {port.tensor: batch[alias] for alias, port in self._inputs.items()}
-        return {alias: as_array(value) for alias, value in self._session.run(self._outputs, feeds).items()}
+        return {alias: as_array(value) for alias, value in self._session.run(fetches or self._outputs, feeds).items()}
 
     def __enter__(self) -> Self:
         return self

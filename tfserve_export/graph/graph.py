@@ -87,9 +87,10 @@ class Graph:
         """The nodes that run to compute `tensors`, their own included, when the nodes in `stop` are fed."""
         return _closure(tensors, lambda name: () if name in stop else self.nodes[name].input)
 
-    def descendants(self, tensors: Iterable[str], *, controls: bool = True) -> set[str]:
+    def descendants(self, tensors: Iterable[str], *, controls: bool = True, stop_at: Container[str] = ()) -> set[str]:
+        """Their own nodes included, and without passing the ops in `stop_at`."""
         consumers = self.consumers(controls=controls)
-        return _closure(tensors, lambda name: (node.name for node in consumers[name]))
+        return _closure(tensors, lambda name: (node.name for node in consumers[name] if node.op not in stop_at))
 
     def consumers(self, *, controls: bool = True) -> defaultdict[str, list[NodeDef]]:
         """For each node's name, the nodes with an input from it."""

@@ -34,9 +34,9 @@ def implied_shape(graph: Graph, tensor: str) -> Shape | None:
             return ()
         if node.op.startswith("ParseExample"):
             return (None,)
-        if node.op == "MatMul" and (kernel := _weight_shape(graph, node.input[1])):
+        if node.op == "MatMul" and (kernel := weight_shape(graph, node.input[1])):
             return None, kernel[attr(node, "transpose_b").b]
-        if node.op in CONVOLUTIONS and (kernel := _weight_shape(graph, node.input[1])):
+        if node.op in CONVOLUTIONS and (kernel := weight_shape(graph, node.input[1])):
             channels_first = attr(node, "data_format").s == b"NCHW"
             return (None, kernel[2], None, None) if channels_first else (None, None, None, kernel[2])
         if node.op == "Reshape" and (shape := graph.value(node.input[1])) is not None and (shape[1:] > 0).all():
@@ -50,15 +50,7 @@ def gains_batch_axis(graph: Graph, tensor: str) -> bool:
     return any(axis is not None and axis.item() == 0 for axis in axes)
 
 
-def baked_batch_sizes(graph: Graph, among: set[str]) -> list[int]:
-    """The fixed first dimensions that the named nodes reshape to."""
-    shapes = (graph.value(node.input[1]) for node in graph.of_type("Reshape") if node.name in among)
-    return list(
-        dict.fromkeys(int(shape[0]) for shape in shapes if shape is not None and shape.size > 1 and shape[0] > 1)
-    )
-
-
-def _weight_shape(graph: Graph, tensor: str) -> Shape | None:
+def weight_shape(graph: Graph, tensor: str) -> Shape | None:
     node = graph[graph.outer_origin(tensor)]
     if node.op == "ReadVariableOp":
         node = graph[graph.outer_origin(node.input[0])]

@@ -61,6 +61,6 @@ def fold_constants(network: Network) -> None:
         for name in sorted(read & foldable)
         if network[name].op in _ARITHMETIC and network.dtype(name).is_floating
     ]
-    for tensor, value in zip(results, evaluate(network, results) if results else [], strict=True):
+    for tensor, value in zip(results, evaluate(network, results), strict=True):
         put = network.put_weight if value.size > 1 else network.put_const
         put(tensor, value)

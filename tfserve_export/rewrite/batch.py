@@ -16,12 +16,16 @@ from tfserve_export.rewrite.cut import cut
 from tfserve_export.rewrite.probe import Layout, Probe
 from tfserve_export.tensors import Shape
 
+_REDUCTIONS = ("Sum", "Mean", "Max", "Min", "Prod", "EuclideanNorm", "ArgMax", "ArgMin")
+
 
 def batched_variants(network: Network, probe: Probe) -> Iterator[Network]:
     layout = probe.layout
     if not layout.unbatched:
+        if _pools_rows(network, layout.rows or 1):
+            return
         yield _noted(edited(network, layout.rows), f"Freed the batch axis, {_was(layout)}, by editing shapes.")
-    elif parts := _split(network):
+    elif (parts := _split(network)) and not _pools_rows(parts[1], 1):
         front, trunk = parts
         joined = _chained(looped(front, layout, frozenset()), edited(trunk, 1))
         waist = front.outputs["waist"]
@@ -41,10 +45,7 @@ def edited(network: Network, rows: int | None) -> Network:
     for alias, port in network.inputs.items():
         result.reshape_input(alias, port.shape and (None, *port.shape[1:]))
     served = network.depends_on_inputs()
-    fixed = network.copy()
-    for alias, port in network.inputs.items():
-        fixed.reshape_input(alias, port.shape and (rows or 1, *port.shape[1:]))
-    shapes = known_shapes(fixed)
+    shapes = _shapes_at(network, rows or 1)
     for node in (network[name] for name in sorted(served)):
         if node.op in ("PlaceholderWithDefault", "EnsureShape"):
             result.put_identity(node.name, node.input[0])
@@ -81,6 +82,26 @@ def looped(network: Network, layout: Layout, stacked: frozenset[str]) -> Network
         results = tf.map_fn(answer, chunks, fn_output_signature=dtypes, name="each_row")
         outputs = {alias: each if alias in stacked else _unchunked(each, count) for alias, each in results.items()}
         return capture(inputs, outputs, network)
+
+
+def _shapes_at(network: Network, rows: int) -> dict[str, Shape | None]:
+    fixed = network.copy()
+    for alias, port in network.inputs.items():
+        fixed.reshape_input(alias, port.shape and (rows, *port.shape[1:]))
+    return known_shapes(fixed)
+
+
+def _pools_rows(network: Network, rows: int) -> bool:
+    """Whether values are reduced over the batch axis. Behind a threshold, that can escape a proof by examples."""
+    served = network.depends_on_inputs()
+    reductions = [node for node in network.of_type(*_REDUCTIONS) if node.name in served]
+    reductions = [node for node in reductions if network.dtype(node.input[0]).is_floating]
+    shapes = _shapes_at(network, rows) if reductions else {}
+    for node in reductions:
+        axes, shape = network.value(node.input[1]), shapes.get(node.input[0]) or (None,)
+        if axes is None or (shape[0] in (None, rows) and 0 in axes):
+            return True
+    return False
 
 
 def _same_handle(node: NodeDef) -> tf.Tensor:

@@ -36,7 +36,7 @@ def _decided(network: Network) -> list[tuple[NodeDef, bool]]:
     ]
     static = static_nodes(network) if conditions else set()
     conditions = [(node, tensor) for node, tensor in conditions if node_name(tensor) in static]
-    values = evaluate(network, [tensor for _, tensor in conditions]) if conditions else []
+    values = evaluate(network, [tensor for _, tensor in conditions])
     return [(node, bool(value)) for (node, _), value in zip(conditions, values, strict=True)]
 
 

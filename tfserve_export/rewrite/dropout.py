@@ -17,6 +17,7 @@ class Mask:
     """floor(keep_prob + uniform) up to TensorFlow 1.13, and uniform >= rate since."""
 
     node: str
+    noise: str  # what the mask reads of the random op `uniform`
     uniform: str
     setting: str  # keep_prob or rate
     off: float  # the setting at which every value is kept
@@ -25,12 +26,12 @@ class Mask:
 def masks(graph: Graph) -> Iterator[Mask]:
     for node in graph.of_type("GreaterEqual"):
         if uniform := _uniform_behind(graph, node.input[0]):
-            yield Mask(node.name, uniform, node.input[1], 0.0)
+            yield Mask(node.name, node.input[0], uniform, node.input[1], 0.0)
     for node in graph.of_type("Floor"):
         terms = data_inputs(graph[node.input[0]]) if graph[node.input[0]].op in ("Add", "AddV2") else []
         for term, other in zip(terms, terms[::-1], strict=True):
             if uniform := _uniform_behind(graph, term):
-                yield Mask(node.name, uniform, other, 1.0)
+                yield Mask(node.name, term, uniform, other, 1.0)
 
 
 def turning_off(graph: Graph, mask: Mask) -> dict[str, float]:
@@ -48,20 +49,25 @@ def remove_disabled(network: Network) -> None:
     found = list(masks(network))
     static = static_nodes(network) if found else set()
     found = [mask for mask in found if node_name(mask.setting) in static]
-    settings = evaluate(network, [mask.setting for mask in found]) if found else []
+    settings = evaluate(network, [mask.setting for mask in found])
     disabled = [mask for mask, setting in zip(found, settings, strict=True) if (setting == mask.off).all()]
     for mask in disabled:
-        # The constant waits for the noise's shape, which keeps it inside the same loop.
-        gate = [f"^{node_name(network[mask.uniform].input[0])}"] if network.of_type("Enter") else []
+        gate = [f"^{node_name(_inside_same_loop(network, mask))}"] if network.of_type("Enter") else []
         network.put_const(mask.node, np.ones((), network.dtype(mask.node).as_numpy_dtype), *gate)
     if disabled:
         network.prune()
         network.repairs.append(f"Removed {counted(len(disabled), 'dropout mask')} that kept every value.")
 
 
+def _inside_same_loop(graph: Graph, mask: Mask) -> str:
+    """A tensor that the mask's replacement can wait for, and that needs no noise."""
+    is_drawn_outside = graph[mask.noise].op == "Enter"
+    return mask.setting if is_drawn_outside else graph[mask.uniform].input[0]
+
+
 def _uniform_behind(graph: Graph, tensor: str) -> str | None:
     """The random op, where `tensor` is uniform on [0, 1): either the op itself, or op * (1 - 0) + 0."""
-    node = graph[tensor]
+    node = graph[graph.outer_origin(tensor)]  # a recurrent cell may use one mask for all steps
     if node.op in ("Add", "AddV2") and _is_constant(graph, node.input[1], 0):
         node = graph[node.input[0]]
     if node.op == "Mul":

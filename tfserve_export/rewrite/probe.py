@@ -1,16 +1,21 @@
 """Learn how a source network takes its rows, and record its answers before anything is rewritten."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tfserve_export.errors import InputError
-from tfserve_export.graph.examples import NothingRuns, Trial, find_examples
-from tfserve_export.graph.execute import Runner
-from tfserve_export.graph.hints import baked_batch_sizes, gains_batch_axis, implied_shape
+from tfserve_export.errors import CheckFailed, InputError
+from tfserve_export.findings import error
+from tfserve_export.graph.examples import NothingRuns, OneRow, Trial, find_examples
+from tfserve_export.graph.execute import RUN_ERRORS, Runner
+from tfserve_export.graph.hints import gains_batch_axis, implied_shape
 from tfserve_export.graph.network import Network
+from tfserve_export.graph.sizing import USUAL_SIZE, Sizes, baked_batch_sizes, fitting_sizes, recurrent_sizes
+from tfserve_export.phrases import listing
 from tfserve_export.tensors import Batch, Port, cycled, joined, row_count, take
+
+_MOST_BATCH_SIZES = 4
 
 
 @dataclass(frozen=True)
@@ -57,9 +62,9 @@ def probe(network: Network, layout: Layout, given: Batch) -> Probe:
     probes, failures = [], []
     with Runner(network) as runner:
         for candidate in _candidates(network, layout):
-            source = _RowByRow(runner, candidate)
+            source, ports = _RowByRow(network, runner, candidate), candidate.ports(network)
             try:
-                trial = find_examples(network, candidate.ports(network), source, given)
+                trial = find_examples(network, ports, source, given, likely_sizes=source.likely_sizes)
             except NothingRuns as cause:
                 failures.append(str(cause))
                 continue
@@ -71,23 +76,32 @@ def probe(network: Network, layout: Layout, given: Batch) -> Probe:
     if given:
         which, remedy = "these", "Check input.shape and the preprocessing."
     else:
-        which, remedy = "made-up", "Give input.shape, or real examples in verify.samples."
+        which, remedy = "made-up", "Give input.shape, real examples in verify.samples, or a fixed model.batch."
     raise InputError(f"The source model does not run on {which} inputs: {failures[0]}. {remedy}")
 
 
 def _candidates(network: Network, declared: Layout) -> Iterator[Layout]:
     yield declared
     if declared.rows is None:
-        yield from (Layout(rows) for rows in baked_batch_sizes(network, network.depends_on_inputs())[:3])
-    if declared.rows != 1:  # the first axis may be no batch at all, as in an input [784]
+        yield from (Layout(rows) for rows in baked_batch_sizes(network)[:_MOST_BATCH_SIZES])
+    if declared.rows != 1 and _may_take_one_example(network):
         yield Layout(1, frozenset(network.inputs))
+
+
+def _may_take_one_example(network: Network) -> bool:
+    """Whether the first axis may be no batch at all, as in an input [784], or in an image of any size."""
+    for port in network.inputs.values():
+        is_open = port.shape is None or (port.shape == (None,) and port.dtype != "string")
+        if is_open or not port.has_free_batch or port.shape in ((None, None, 1), (None, None, 3)):
+            return True
+    return any(gains_batch_axis(network, port.tensor) for port in network.inputs.values())
 
 
 class _RowByRow:
     """Answers a batch in as few rows at a time as the source allows, so that rows cannot affect each other."""
 
-    def __init__(self, run: Callable[[Batch], Batch], layout: Layout) -> None:
-        self._run, self._rows, self._unbatched = run, layout.rows or 1, layout.unbatched
+    def __init__(self, network: Network, run: Runner, layout: Layout) -> None:
+        self._network, self._run, self._rows, self._unbatched = network, run, layout.rows or 1, layout.unbatched
         self.stacked: set[str] = set()
 
     def __call__(self, batch: Batch) -> Batch:
@@ -96,15 +110,25 @@ class _RowByRow:
         self.stacked = {alias for chunk in chunks for alias in chunk if chunk[alias].shape[:1] != (self._rows,)}
         if self.stacked and self._rows > 1:
             raise ValueError(f"{min(self.stacked)} does not have one row for each of the {self._rows} that were fed")
-        for alias in self.stacked:
-            if len({chunk[alias].shape for chunk in chunks}) > 1:
-                raise ValueError(f"the shape of {alias} differs from example to example, so no batch can hold it")
-        rows = [
-            {alias: values[np.newaxis] if alias in self.stacked else values for alias, values in chunk.items()}
-            for chunk in chunks
-        ]
+        if ragged := [alias for alias in chunks[0] if len({chunk[alias].shape for chunk in chunks}) > 1]:
+            message = f"The shape of {listing(ragged)} differs from example to example, so rows cannot be kept apart."
+            remedy = "Name an earlier tensor in model.outputs, such as the logits, and decode them in the client."
+            raise CheckFailed([error("rows", message, remedy)])
+        rows = [chunk | {alias: chunk[alias][np.newaxis] for alias in self.stacked} for chunk in chunks]
         return take(joined(rows), slice(count))
 
-    def _answer(self, chunk: Batch) -> Batch:
+    def likely_sizes(self, one_row: OneRow) -> Iterator[Sizes]:
+        def shape_at(tensor: str, sizes: Sizes) -> tuple[int, ...]:
+            try:
+                shape = self._answer(one_row(sizes), {tensor: tensor})[tensor].shape
+            except RUN_ERRORS:
+                return ()
+            return shape[1:] if self._rows > 1 else shape
+
+        yield from fitting_sizes(self._network, shape_at)
+        yield USUAL_SIZE, USUAL_SIZE
+        yield from recurrent_sizes(self._network)
+
+    def _answer(self, chunk: Batch, fetches: dict[str, str] = {}) -> Batch:
         padded = cycled(chunk, self._rows)
-        return self._run(padded | {alias: padded[alias][0, ...] for alias in self._unbatched})
+        return self._run(padded | {alias: padded[alias][0, ...] for alias in self._unbatched}, fetches)

@@ -18,6 +18,9 @@ from tfserve_export.rewrite.probe import Probe
 from tfserve_export.rewrite.retired import replace_retired
 from tfserve_export.tensors import row_count, take
 
+# TensorFlow's tools for phones put these into a graph, and their results depend on the other rows of a batch.
+_MADE_FOR_ONE_ROW = ("FusedResizeAndPadConv2D", "RequantizationRange")
+
 
 def servable(network: Network, probe: Probe, config: Config) -> Network:
     """This uses `network` up, so that weights which a pass replaces are freed."""
@@ -55,7 +58,7 @@ def disproof(network: Network, probe: Probe, tolerance: Tolerance) -> list[str]:
 def _with_free_batch(network: Network, probe: Probe, *, loop: bool) -> Iterator[Network]:
     if probe.layout.rows is None and not probe.stacked and not loop:
         yield network
-        if _takes_batches(network, probe):
+        if _takes_batches(network, probe) and not network.of_type(*_MADE_FOR_ONE_ROW):
             return  # so its rows affect each other, which a loop would hide
     if not loop:
         with suppress(*RUN_ERRORS):  # a guess that does not even import

@@ -1,4 +1,4 @@
-"""Find the placeholders that choose between training and inference, and the value that serving needs."""
+"""Find the placeholders and variables that choose between training and inference, and the value that serving needs."""
 
 import re
 from typing import Any
@@ -23,7 +23,7 @@ def serving_values(network: Network) -> dict[str, Any]:
     for mask in dropout.masks(network):
         settings = dropout.turning_off(network, mask)
         values |= {tensor: value for tensor, value in settings.items() if network[tensor].op.startswith("Placeholder")}
-    for node in network.of_type("Placeholder", "PlaceholderWithDefault"):
+    for node in network.of_type("Placeholder", "PlaceholderWithDefault", "Variable", "VariableV2"):
         is_flag = network.dtype(node.name) == tf.bool or "learning_phase" in node.name
         if is_flag and not as_shape(attr(node, "shape").shape):
             tensor = f"{node.name}:0"

@@ -20,6 +20,7 @@ _DEQUEUE = re.compile(r"QueueDequeue\w*|IteratorGetNext(Sync)?|Unstage")
 _BACKWARD = re.compile(r"(^|/)(gradients?(_\d+)?|gradient_tape)/")
 _BOOKKEEPING = re.compile(r".*(Summary|Save|Restore|Enqueue|Iterator|Dataset|Assert|NoOp|ShardedFilename|MergeV2).*")
 _LEFT_OVER = re.compile(r"(^|/)(switch_[tf] |save(_\d+)?/)|(Exit|Shape|Size)$")  # matched against "name op"
+_READS_SHAPE = ("Shape", "ShapeN", "Size", "Rank", "TensorArraySizeV3", "ZerosLike")
 _LOSS_SCOPE = re.compile(r"(?i)loss|cross_?entropy|xent|accuracy|zero_fraction|summar")
 _PRODUCTS = ("MatMul", "BatchMatMul", "BatchMatMulV2", "Conv3D", "Conv2DBackpropInput")
 _HEAVY = (*CONVOLUTIONS, *_PRODUCTS, "Gather", "GatherV2", "ResourceGather")
@@ -83,8 +84,12 @@ def needs_of(graph: Graph, outputs: Iterable[str], fed: Iterable[str] = ()) -> t
 
 
 def _loose_ends(graph: Graph, forward: set[str]) -> list[str]:
-    """In a graph without training, what nothing else reads."""
+    """In a graph without training, what nothing else reads and whose values follow from weights."""
     consumers = graph.consumers()
+    heavy = (
+        node.name for node in graph.of_type(*_HEAVY) if node.name in forward and graph.dtype(node.name).is_floating
+    )
+    forward = graph.descendants(heavy, controls=False, stop_at=_READS_SHAPE) & forward or forward
     computed = (
         node for name, node in graph.nodes.items() if name in forward and node.input and graph.output_types(node)
     )

@@ -11,8 +11,8 @@ import tensorflow as tf
 
 from tfserve_export.config.schema import Config
 from tfserve_export.errors import InputError
-from tfserve_export.graph.hints import baked_batch_sizes
 from tfserve_export.graph.network import Network
+from tfserve_export.graph.sizing import reshaped_batch_sizes
 from tfserve_export.phrases import listing, shape_text, yaml_text
 from tfserve_export.sources.source import Source
 from tfserve_export.tensors import Shape
@@ -118,7 +118,7 @@ class _Doctor:
     def _inputs_differ(self, variable: Wanted, ours: int, theirs: int) -> str:
         given, position = self._config.input, self._kernels.index(variable)
         factor, remainder = divmod(max(ours, theirs), min(ours, theirs))
-        if not remainder and factor in baked_batch_sizes(self._network, self._network.depends_on_inputs()):
+        if not remainder and factor in reshaped_batch_sizes(self._network):
             return (
                 f"{ours} against {theirs} is a factor of {factor}, and the model reshapes to a batch size of {factor}. "
                 f"Flatten with -1 as the first dimension, or set model.batch={factor}."

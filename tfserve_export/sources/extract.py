@@ -13,6 +13,7 @@ from tfserve_export.graph.screen import PIPELINE, RANDOM, refusals
 from tfserve_export.phrases import counted, listing, recipe_advice, yaml_text
 from tfserve_export.rewrite import dropout
 from tfserve_export.rewrite.branches import fold_branches
+from tfserve_export.rewrite.channels import put_channels_last
 from tfserve_export.rewrite.cut import bind, cut
 from tfserve_export.rewrite.portable import clear_local_attrs, state_dct_method
 from tfserve_export.rewrite.switches import serving_values
@@ -37,6 +38,7 @@ def extract(source: Source, config: Config) -> Network:
     switches = serving_values(network)
     if not config.model.inputs:
         _bind_stated_switches(network, switches)
+    _bind_saved_switches(network, switches, source)
     assume_initialized(network)
     _require_fed(network, endpoints, constants, switches)
     if fold_branches(network):
@@ -48,6 +50,7 @@ def extract(source: Source, config: Config) -> Network:
     drop_side_effects(network)
     clear_local_attrs(network)
     state_dct_method(network)
+    put_channels_last(network)
     findings = refusals(network, network.nodes) + refusals(network.setup, network.setup.nodes, network.assets)
     if findings := findings + _random_ops(network, constants, replaced):
         raise CheckFailed(findings)
@@ -124,6 +127,15 @@ def _bind_stated_switches(network: Network, switches: dict[str, Any]) -> None:
             del network.inputs[alias]
             bind(network, {port.tensor: switches[port.tensor]})
             network.repairs.append(f"Bound the training switch {alias} to {switches[port.tensor]}.")
+
+
+def _bind_saved_switches(network: Network, switches: dict[str, Any], source: Source) -> None:
+    """A switch may be a variable, as in TFLearn, and have been saved with its value for inference."""
+    for tensor, value in switches.items():
+        is_saved = source.store and tensor in network and node_name(tensor) in source.store.shapes
+        if source.store and is_saved and source.store.read(node_name(tensor), "") == value:
+            bind(network, {tensor: value})
+            network.repairs.append(f"Bound the training switch {tensor} to {value}, as it was saved.")
 
 
 def _require_fed(network: Network, endpoints: Endpoints, constants: dict[str, Any], switches: dict[str, Any]) -> None:

@@ -2,6 +2,7 @@
 
 import importlib
 import zipfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,22 +16,25 @@ from tfserve_export.sources.locate import Location
 from tfserve_export.sources.source import SavedAs, Source
 from tfserve_export.sources.store import Store
 
+_KERAS_1 = "Keras 1 wrote it: load it with Keras 2.0 to 2.2, which still read that, and save it again."
+_CUSTOM_LAYERS = "If it has custom layers, load it with their code, save it with model.export(), and name that."
+
 
 def read_keras_source(location: Location) -> Source:
     file = location.path
     description = describe(file)
     keras = importlib.import_module("keras" if description.version.startswith("3") else "tf_keras")
+    if keras.__name__ == "tf_keras":
+        keras.backend.reset_uids()  # or the names that it makes up would depend on what was loaded before
     try:
         # Without compiling: losses and optimizers are where old files differ most, and serving needs neither.
-        model = keras.models.load_model(str(file), compile=False, safe_mode=True)
+        model = keras.models.load_model(str(file), _old_defaults(keras, file), compile=False, safe_mode=True)
         traced = trace(model, description.model)
         values = {name: variable.numpy() for name, variable in traced.variables.items()}
         has_averages = _swap_in_averages(keras, model, description, file)
     except Exception as cause:  # Keras raises whatever its layers' constructors do
-        raise InputError(
-            f"Keras cannot rebuild the model in {file}: {reason(cause)}. If it has custom layers, load it with their "
-            "code, save it as a SavedModel (model.export), and name that as the source."
-        ) from cause
+        remedy = _KERAS_1 if description.version.startswith(("0", "1")) else _CUSTOM_LAYERS
+        raise InputError(f"Keras cannot rebuild the model in {file}: {reason(cause)}. {remedy}") from cause
     trainable = {name for name, variable in traced.variables.items() if variable.trainable}
     shadows = {name: f"{name}/optimizer_average" for name in trainable if has_averages}
     values |= {shadow: traced.variables[name].numpy() for name, shadow in shadows.items()}
@@ -46,6 +50,12 @@ def read_keras_source(location: Location) -> Source:
         saved_as={name: SavedAs(name) for name in traced.variables},
         trainable=trainable,
     )
+
+
+def _old_defaults(keras: Any, file: Path) -> dict[str, Any]:
+    """In early Keras 2 a GRU had no reset_after, and worked as it does now with that turned off."""
+    is_legacy = keras.__name__ == "tf_keras" and not zipfile.is_zipfile(file)
+    return {"GRU": partial(keras.layers.GRU, reset_after=False)} if is_legacy else {}
 
 
 def _swap_in_averages(keras: Any, model: Any, description: Description, file: Path) -> bool:

@@ -52,6 +52,8 @@ def trace(model: Any, config: dict[str, Any]) -> Traced:
     outputs = {alias: tensor.name for alias, tensor in zip(aliases, function.outputs, strict=True)}
     inline_calls(graph, outputs.values())
     variables = _resolve_captures(graph, function)
+    if len(names) == 1:  # a Sequential model may have saved no name for its input, and releases make up different ones
+        layer_outputs = dict.fromkeys(("input_1", f"{model.name}_input"), layer_outputs[names[0]]) | layer_outputs
     return Traced(graph, Endpoints({name: layer_outputs[name] for name in names}, outputs), layer_outputs, variables)
 
 

@@ -45,6 +45,8 @@ def restore(network: Network, source: Source, config: Config) -> Restored:
     findings = [ok("weights", "constants in the graph")]
     if store and wanted:
         keys = {each.node: _key(each, store, policy) for each in wanted}
+        if policy.ema == "auto":
+            keys |= _read_beside_their_shadows(wanted, keys, store)
         if faults := diagnosis(wanted, keys, source, network, config):
             raise InputError("\n".join([f"The model does not fit the weights in {source.location.path}:", *faults]))
         for each in wanted:
@@ -93,6 +95,14 @@ def _key(variable: Wanted, store: Store, policy: Restore) -> str | None:
     if policy.ema == "never":
         return raw
     return shadow if policy.ema == "require" and variable.is_trainable else shadow or raw
+
+
+def _read_beside_their_shadows(
+    wanted: list[Wanted], keys: dict[str, str | None], store: Store
+) -> dict[str, str | None]:
+    """A graph that reads a shadow by itself has made its own choice, and means the raw value where it reads that."""
+    raw = {each.node: store.key(each.name) for each in wanted}
+    return {node: key for node, key in raw.items() if key and keys[node] != key and keys[node] in raw.values()}
 
 
 def _shadow_findings(
