@@ -194,6 +194,23 @@ def test_the_passes_do_fire(block, note):
 
 
 @settings(max_examples=10)
+@given(st.integers(1, 4), st.integers(1, 4), st.sampled_from([5, 9]), st.integers(1, 4), st.booleans())
+def test_pairs_of_pixels_convolve_as_single_ones(pairs, rows, taps, channels, has_bias):
+    rng = np.random.default_rng(0)
+    x, kernel = (
+        rng.standard_normal(shape, "float32") for shape in ((2, 3, 2 * pairs, channels), (rows, taps, channels, 3))
+    )
+    with flat_graph():
+        fed = tf.compat.v1.placeholder(tf.float32, (None, *x.shape[1:]))
+        y = tf.nn.conv2d(fed, kernel, 1, "SAME")
+        network = capture({"x": fed}, {"y": tf.nn.relu(tf.nn.bias_add(y, [1.0, 2, 3]) if has_bias else y)}, Network())
+    expected = answers(network, x)
+    optimize(network, keep_small=True)
+    assert "pairs of pixels" in " ".join(network.optimizations)
+    assert_same(answers(network, x), expected)
+
+
+@settings(max_examples=10)
 @given(st.permutations(BLOCKS), SEEDS, st.integers(1, 3), st.integers(1, 7))
 def test_a_freed_batch_axis_changes_no_answer(names, seed, rows, count):
     x = np.random.default_rng(seed).standard_normal((count, 6, 5, 4), "float32")

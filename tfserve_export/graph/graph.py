@@ -168,6 +168,10 @@ class Graph:
     def add_const(self, wish: str, value: np.ndarray, *controls: str) -> str:
         return self.add(wish, "Const", *controls, value=value, dtype=tf.as_dtype(value.dtype))
 
+    def add_reshape(self, scope: str, tensor: str, *sizes: int) -> str:
+        shape = self.add_const(f"{scope}/shape", np.array(sizes, np.int32))
+        return self.add(f"{scope}/Reshape", "Reshape", tensor, shape, T=self.dtype(tensor))
+
     def edit(self, tensor: str) -> NodeDef:
         """Swap a node for a copy that is safe to change."""
         node = self.nodes[node_name(tensor)] = copy.deepcopy(self[tensor])

@@ -50,6 +50,15 @@ class View:
         reads_once = [edge for edge in reader.input if node_name(edge) == node.name] == [f"{node.name}:0"]
         return reader if reads_once and (not ops or reader.op in ops) else None
 
+    def fused_chain(self, linear: NodeDef) -> list[NodeDef]:
+        """The node, then the constant bias and the ReLU that TensorFlow would fuse into it."""
+        chain = [linear]
+        if (bias := self.only_reader(linear, "BiasAdd")) and self.kernel(bias) is not None:
+            chain.append(bias)
+        if relu := self.only_reader(chain[-1], "Relu"):
+            chain.append(relu)
+        return chain
+
     def uses_only_first_output(self, node: NodeDef) -> bool:
         edges = [edge for reader in self._consumers[node.name] for edge in reader.input]
         edges += self._network.outputs.values()

@@ -5,7 +5,7 @@ frequency. Complex numbers are pairs of floats throughout, so only stock real-va
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import tensorflow as tf
@@ -13,13 +13,14 @@ from tensorflow.core.framework.node_def_pb2 import NodeDef
 
 from tfserve_export.graph.execute import known_shapes
 from tfserve_export.graph.network import Network
+from tfserve_export.graph.nodes import node_name
 from tfserve_export.optimize.patterns import View, is_dense_window, window
 from tfserve_export.phrases import counted
 
 MIN_BATCH = 24  # below it, reading the larger weights costs more than the arithmetic saves
 MIN_SAVING = 2.5  # times fewer multiplications; the products run slower than a plain convolution does
 MAX_BYTES = 8_000_000  # of one layer's weights in the frequency domain, which should stay in cache
-_FUSED = ("BiasAdd", "Relu")
+_ROWS, _SWAP = np.array(0, np.int32), np.array([1, 0], np.int32)
 
 
 @dataclass(frozen=True)
@@ -85,11 +86,7 @@ def convolve_spectrally(network: Network) -> None:
             continue
         transform = Transform((height, width), kernel.shape[:2], window(conv)[2] == b"SAME")
         if transform.pays(*kernel.shape[2:]):
-            chain = [conv]
-            for op in _FUSED:
-                if (reader := view.only_reader(chain[-1], op)) and reader.input[0] == f"{chain[-1].name}:0":
-                    chain.append(reader)
-            _by_batch_size(network, chain, transform, kernel)
+            _by_batch_size(network, view.fused_chain(conv), transform, kernel)
             count += 1
     if count:
         network.batch_thresholds |= {MIN_BATCH}
@@ -107,7 +104,9 @@ def _by_batch_size(network: Network, chain: list[NodeDef], transform: Transform,
     rows = network.add(f"{scope}/rows", "GatherV2", shape, zero, zero, **types)
     is_large = network.add(f"{scope}/is_large", "GreaterEqual", rows, threshold, T=tf.int32)
     small = network.add(f"{scope}/switch", "Switch", x, is_large, T=tf.float32)
-    large = _spectral(network, scope, small.replace(":0", ":1"), transform, kernel)
+    weights = _weights_at_load(network, scope, transform, kernel)
+    weights = network.add(f"{scope}/switch", "Switch", weights, is_large, T=tf.float32)
+    large = _spectral(network, scope, f"{node_name(small)}:1", f"{node_name(weights)}:1", transform, kernel)
     for node in chain:
         small = network.add(f"{node.name}/direct", node.op, small, *node.input[1:], **node.attr)
     for node in chain[1:]:
@@ -115,36 +114,38 @@ def _by_batch_size(network: Network, chain: list[NodeDef], transform: Transform,
     network.put(chain[-1].name, "Merge", small, large, T=tf.float32, N=2)
 
 
-def _spectral(network: Network, scope: str, x: str, transform: Transform, kernel: np.ndarray) -> str:
-    def with_ints(op: str, tensor: str, *values: int) -> str:
-        ints = network.add_const(f"{scope}/const", np.array(values, np.int32))
-        return network.add(f"{scope}/{op}", op, tensor, ints, T=tf.float32)
+def _spectral(network: Network, scope: str, x: str, weights: str, transform: Transform, kernel: np.ndarray) -> str:
+    """The batch axis goes last, which makes each step a plain MatMul. On some CPUs BatchMatMul is thrice as slow."""
+    forward, inverse, (inputs, outputs) = transform.forward(), transform.inverse(), kernel.shape[2:]
+    (parts, positions), frequencies = forward.shape, len(forward) // 2
 
-    def product(left: str, right: str) -> str:
-        return network.add(f"{scope}/product", "BatchMatMulV2", left, right, T=tf.float32)
+    def op(kind: str, *operands: str | np.ndarray, **attrs: object) -> str:
+        tensors = [each if isinstance(each, str) else network.add_const(f"{scope}/const", each) for each in operands]
+        return network.add(f"{scope}/{kind}", kind, *tensors, T=tf.float32, **attrs)
 
-    forward = network.add_const(f"{scope}/forward", transform.forward().astype(np.float32))
-    inverse = network.add_const(f"{scope}/inverse", transform.inverse().astype(np.float32))
-    (parts, positions), (inputs, outputs) = transform.forward().shape, kernel.shape[2:]
-    x = product(forward, with_ints("Reshape", x, -1, positions, inputs))
-    x = with_ints("Transpose", with_ints("Reshape", x, -1, parts // 2, 2 * inputs), 1, 0, 2)
-    x = with_ints("Transpose", product(x, _weights_at_load(network, scope, transform, kernel)), 1, 0, 2)
-    x = product(inverse, with_ints("Reshape", x, -1, parts, outputs))
-    return with_ints("Reshape", x, -1, *transform.output_size, outputs)
+    def by_frequency(matrix: str) -> list[str]:
+        split = node_name(op("Split", _ROWS, matrix, num_split=frequencies))
+        return [f"{split}:{index}" for index in range(frequencies)]
+
+    reshaped = partial(network.add_reshape, scope)
+    x = op("Transpose", reshaped(x, -1, positions * inputs), _SWAP)
+    x = reshaped(op("MatMul", forward.astype(np.float32), reshaped(x, positions, -1)), parts * inputs, -1)
+    products = [op("MatMul", *pair) for pair in zip(by_frequency(weights), by_frequency(x), strict=True)]
+    x = op("MatMul", inverse.astype(np.float32), reshaped(op("ConcatV2", *products, _ROWS, N=frequencies), parts, -1))
+    x = op("Transpose", reshaped(x, len(inverse) * outputs, -1), _SWAP)
+    return reshaped(x, -1, *transform.output_size, outputs)
 
 
 def _weights_at_load(network: Network, scope: str, transform: Transform, kernel: np.ndarray) -> str:
     """They are many times the size of the kernel, so they are computed from it rather than stored."""
     setup, basis, (inputs, outputs) = network.setup, transform.of_kernel(), kernel.shape[2:]
-    shape = len(basis), 2 * inputs, 2 * outputs
+    shape = len(basis) * 2 * outputs, 2 * inputs
     factors = [
         setup.add_const(f"{scope}/basis", basis.astype(np.float32)),
         setup.add_const(f"{scope}/kernel", kernel.reshape(-1, inputs, outputs)),
     ]
-    blocks = setup.add(f"{scope}/blocks", "Einsum", *factors, equation="fabt,tio->faibo", N=2, T=tf.float32)
-    sizes = setup.add_const(f"{scope}/shape", np.array(shape, np.int32))
-    value = setup.add(f"{scope}/value", "Reshape", blocks, sizes, T=tf.float32)
-    variable = network.assign_at_load(f"{scope}/weights", value, shape)
+    blocks = setup.add(f"{scope}/blocks", "Einsum", *factors, equation="fabt,tio->fboai", N=2, T=tf.float32)
+    variable = network.assign_at_load(f"{scope}/weights", setup.add_reshape(scope, blocks, *shape), shape)
     handle = network.add(f"{scope}/weights", "VarHandleOp", **variable)
     return network.add(f"{scope}/read", "ReadVariableOp", handle, dtype=tf.float32)
 
