@@ -1,6 +1,7 @@
 """Each function measures one part of docs/performance.md, and yields its lines."""
 
 import math
+import re
 import statistics
 import sys
 from collections import Counter
@@ -28,7 +29,7 @@ _MATRIX_SIDE = 2048
 
 def serving(bench: Workbench) -> Iterator[str]:
     matrix = tf.random.normal([_MATRIX_SIDE] * 2)
-    for model, batch, rounds in (("inception", 8, 40), ("cifar10", 64, 300), ("dense", None, 300)):
+    for model, batch, rounds in (("inception", 8, 25), ("cifar10", 64, 150), ("dense", None, 1000)):
         theirs, ours = loaded(bench.by_hand(model)), loaded(bench.ours(model))
         if batch:
             rows = request(model, batch)
@@ -50,7 +51,7 @@ def _lossy(bench: Workbench) -> Iterator[str]:
     photo = request("inception", 1, (3000, 4000))
     exact = bench.ours("inception")
     asks = [partial(loaded(folder), photo) for folder in (exact, bench.ours("inception", "optimize=fast_decode"))]
-    before, after = interleaved(30, *asks)
+    before, after = interleaved(15, *asks)
     yield (
         "inception, one 12-megapixel JPEG, fast_decode: "
         f"{before / after:.2f}x ({before * 1e3:.0f} -> {after * 1e3:.0f} ms)"
@@ -74,7 +75,7 @@ def _flops(bench: Workbench, model: str) -> int:
 def _profile(ask: Callable[..., object], rows: dict[str, np.ndarray]) -> str:
     """Shares of the time spent in ops."""
     times: Counter[str] = Counter()
-    for _ in range(10):
+    for _ in range(5):
         ask(
             rows,
             options=v1.RunOptions(trace_level=v1.RunOptions.SOFTWARE_TRACE),
@@ -82,7 +83,7 @@ def _profile(ask: Callable[..., object], rows: dict[str, np.ndarray]) -> str:
         )
         for stats in metadata.step_stats.dev_stats[0].node_stats:
             op = stats.timeline_label.partition(" = ")[2].partition("(")[0]
-            times[op.removeprefix("_Mkl").removeprefix("Native").removeprefix("Fused")] += stats.all_end_rel_micros
+            times[re.sub(r"^_(Mkl)?(Native)?(Fused)?", "", op)] += stats.all_end_rel_micros
     return ", ".join(f"{op} {time / times.total():.0%}" for op, time in times.most_common(5))
 
 
@@ -119,7 +120,7 @@ def commands(bench: Workbench) -> Iterator[str]:
         f"verify.samples={samples.parent}",
     )
     script, export, swept, usage, typo = interleaved(
-        5,
+        3,
         lambda: run(bench.script("cifar10")),
         lambda: run([*TOOL, *bench.arguments("cifar10")]),
         lambda: run([*TOOL, "-m", *bench.arguments("cifar10", *sweep)]),

@@ -1,5 +1,6 @@
 """The models, inputs and ways of timing that the measurements share."""
 
+import random
 import statistics
 import subprocess
 import sys
@@ -81,9 +82,10 @@ def loaded(folder: Path) -> Callable[..., object]:
 
 
 def interleaved(rounds: int, *contenders: Callable[[], object]) -> list[float]:
-    """The median seconds of each, after one round that does not count."""
-    times = [[seconds(each) for each in contenders] for _ in range(rounds + 1)]
-    return [statistics.median(column) for column in zip(*times[1:], strict=True)]
+    """The median seconds of each, after one round that does not count. Each round has its own order."""
+    order = random.Random(0)
+    times = [{each: seconds(each) for each in order.sample(contenders, len(contenders))} for _ in range(rounds + 1)]
+    return [statistics.median(round_[each] for round_ in times[1:]) for each in contenders]
 
 
 def seconds(action: Callable[[], object]) -> float:

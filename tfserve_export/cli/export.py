@@ -10,6 +10,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig
 
 from tfserve_export.cli import terminal
+from tfserve_export.cli.help import show_help
 from tfserve_export.config.arguments import as_typed, for_hydra
 from tfserve_export.config.compose import hydra_ready, to_config
 from tfserve_export.errors import ExportError
@@ -19,13 +20,16 @@ from tfserve_export.sweep.outcome import record
 
 
 def main(arguments: list[str]) -> int:
+    if {"-h", "--help"} & set(arguments):
+        show_help([each for each in arguments if "=" in each and "-m" not in arguments])
+        return 0
     os.environ["HYDRA_FULL_ERROR"] = "1"  # or Hydra would print a traceback, and exit with 1 whatever went wrong
     os.environ.setdefault("RAY_USAGE_STATS_ENABLED", "0")
     own_arguments, sys.argv[1:] = sys.argv[1:], for_hydra(arguments)
     try:
         with hydra_ready():
             hydra.main(config_path=str(CONF), config_name="config", version_base="1.3")(job)()
-    except SystemExit as stop:  # after --help, and at the end of a sweep
+    except SystemExit as stop:  # after Hydra's own flags, and at the end of a sweep
         return int(stop.code or 0)
     finally:
         sys.argv[1:] = own_arguments

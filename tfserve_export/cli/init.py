@@ -1,10 +1,10 @@
 """Write a commented recipe for a model to ./recipes."""
 
 import re
-from pathlib import Path
 
 from tfserve_export.cli.options import parser_for
 from tfserve_export.cli.terminal import command, load_tensorflow, say, section, show_json
+from tfserve_export.config.recipes import OWN_RECIPES
 from tfserve_export.errors import InputError
 from tfserve_export.paths import source_path
 
@@ -20,7 +20,7 @@ def main(arguments: list[str]) -> int:
 
     found = inspect(source_path(options.path))
     name = re.sub(r"[^\w-]+", "_", options.name or found.name).strip("_-") or "model"
-    file = Path("recipes", f"{name}.yaml")
+    file = OWN_RECIPES / f"{name}.yaml"
     file.parent.mkdir(exist_ok=True)
     try:
         with file.open("x", encoding="utf-8") as stream:

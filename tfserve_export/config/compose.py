@@ -23,20 +23,28 @@ from tfserve_export.phrases import listing
 
 
 def compose(arguments: Sequence[str]) -> Config:
+    values = composed(arguments)
+    return to_config(values, values.hydra.runtime.choices.get("recipe"))
+
+
+def composed(arguments: Sequence[str]) -> DictConfig:
+    """Not yet validated, and with Hydra's own section."""
     outer = GlobalHydra.instance().hydra  # the caller may be a Hydra application itself
     GlobalHydra.instance().clear()
     try:
         with hydra_ready(), hydra.initialize_config_dir(str(CONF), version_base="1.3"):
-            composed = hydra.compose("config", for_hydra(arguments), return_hydra_config=True)
-            return to_config(composed, composed.hydra.runtime.choices.get("recipe"))
+            return hydra.compose("config", for_hydra(arguments), return_hydra_config=True)
     finally:
         GlobalHydra.instance().hydra = outer
 
 
-def to_config(composed: DictConfig, recipe: str | None) -> Config:
+def without_hydra(values: DictConfig) -> DictConfig:
+    return OmegaConf.masked_copy(values, [str(key) for key in values if key != "hydra"])
+
+
+def to_config(values: DictConfig, recipe: str | None) -> Config:
     with _readable_errors():
-        ours = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
-        config = validate(OmegaConf.to_container(ours, resolve=True, throw_on_missing=True))
+        config = validate(OmegaConf.to_container(without_hydra(values), resolve=True, throw_on_missing=True))
     if recipe and not config.name:
         return config.model_copy(update={"name": Path(recipe).name.removesuffix(".yaml")})
     return config

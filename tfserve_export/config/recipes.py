@@ -14,6 +14,7 @@ from tfserve_export.config.validate import not_a_value, section_keys
 from tfserve_export.errors import InputError
 from tfserve_export.paths import RECIPES, read_text
 
+OWN_RECIPES = Path("recipes")
 GROUPS = ("input", "preprocess", "output", "target", "optimize")
 _MODEL_HEADINGS = ("inputs", "outputs", "constants", "layers", "variables")
 _OWN = "from_recipe_"  # starts the option that stands for a recipe's own list of steps, or its own optimisations
@@ -24,7 +25,7 @@ _SELECTOR = {"input": "kind", "output": "kind", "target": "platform"}
 
 class RecipeSearchPath(SearchPathPlugin):
     def manipulate_search_path(self, search_path: ConfigSearchPath) -> None:
-        search_path.append("user", f"recipes://{Path.cwd() / 'recipes'}")
+        search_path.append("user", f"recipes://{OWN_RECIPES.absolute()}")
         search_path.append("tfserve_export", f"recipes://{RECIPES}")
 
 
@@ -66,6 +67,10 @@ class RecipeSource(ConfigSource):
         if config_path == "recipe" and results_filter != ObjectType.GROUP:
             return [file.stem for file in _recipes_in(Path(self.path))]
         return ["recipe"] if config_path == "" and results_filter != ObjectType.CONFIG else []
+
+
+def recipe_names() -> list[str]:
+    return sorted({file.stem for folder in (OWN_RECIPES, RECIPES) for file in _recipes_in(folder)})
 
 
 def _recipes_in(folder: Path) -> list[Path]:
