@@ -120,7 +120,7 @@ def commands(bench: Workbench) -> Iterator[str]:
         f"verify.samples={samples.parent}",
     )
     script, export, swept, usage, typo = interleaved(
-        3,
+        5,
         lambda: run(bench.script("cifar10")),
         lambda: run([*TOOL, *bench.arguments("cifar10")]),
         lambda: run([*TOOL, "-m", *bench.arguments("cifar10", *sweep)]),

@@ -108,6 +108,7 @@ class EncodedImages(Pixels):
         is_float = any(not isinstance(step, steps.Crop | steps.ReverseChannels) for step in self._steps[:split])
         dtype = tf.float32 if is_float else tf.uint8
 
+        @tf.autograph.experimental.do_not_convert  # which would take seconds, and change nothing
         def one(data: tf.Tensor) -> tf.Tensor:
             image = preprocess.apply(self._steps[:split], tf.expand_dims(self._served(data), 0))
             return tf.cast(image if settling else self._sized(image), dtype)

@@ -1,5 +1,6 @@
 """Output for people. Text from models and files is never read as markup."""
 
+import gc
 import json
 import logging
 import os
@@ -105,11 +106,14 @@ def load_tensorflow(announce: Callable[[], None] = lambda: None) -> None:
     warnings.simplefilter("ignore")
     # Its libraries write to the descriptor as they load, before they read that variable.
     real = os.dup(2)
+    gc.disable()  # the import makes objects that live on, and searching them for garbage again and again is slow
     try:
         with Path(os.devnull).open("wb") as nowhere:
             os.dup2(nowhere.fileno(), 2)
         import tensorflow  # noqa: F401
     finally:
+        gc.freeze()
+        gc.enable()
         os.dup2(real, 2)
         os.close(real)
     for name in ("tensorflow", "absl"):

@@ -1,5 +1,7 @@
 """Serve `./recipes` and the shipped recipes to Hydra as the group `recipe`."""
 
+import copy
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +51,7 @@ class RecipeSource(ConfigSource):
         file = self._file(config_path)
         assert file is not None
         group, _, name = config_path.removesuffix(".yaml").partition("/")
-        recipe = _read(file)
+        recipe = copy.deepcopy(_parsed(file, read_text(file)))
         values = _with_group_choices(recipe, name) if group == "recipe" else {group: recipe[group]}
         return ConfigResult(self.provider, self.full_path(), OmegaConf.create(values), header={"package": "_global_"})
 
@@ -77,8 +79,8 @@ def _recipes_in(folder: Path) -> list[Path]:
     return sorted(file for file in folder.glob("*") if file.suffix.lower() in (".yaml", ".yml"))
 
 
-def _read(file: Path) -> dict[Any, Any]:
-    text = read_text(file)
+@lru_cache(maxsize=32)  # Hydra loads a recipe several times for each job of a sweep
+def _parsed(file: Path, text: str) -> dict[Any, Any]:
     try:
         literal = yaml.load(text, yaml.BaseLoader)  # in which every value is text
         recipe = OmegaConf.to_container(OmegaConf.create(text)) if isinstance(literal, dict) else None

@@ -71,6 +71,7 @@ def looped(network: Network, layout: Layout, stacked: frozenset[str]) -> Network
         count = tf.shape(next(iter(inputs.values())))[0]
         chunks = tf.reshape(tf.range((count + rows - 1) // rows * rows) % tf.maximum(count, 1), [-1, rows])
 
+        @tf.autograph.experimental.do_not_convert
         def answer(chunk: tf.Tensor) -> Tensors:
             feeds = {
                 alias: tf.gather(values, chunk[0] if alias in layout.unbatched else chunk)
