@@ -161,15 +161,24 @@ def assert_same(found, expected):
 @pytest.fixture
 def spectral_everywhere(monkeypatch):
     monkeypatch.setattr(spectral, "MIN_SAVING", 0)
+    monkeypatch.setattr(spectral, "MIN_GAIN", -np.inf)
+
+
+def all_passes(network):
+    optimize(network)
+    spectral.convolve_spectrally(network)
 
 
 @pytest.mark.usefixtures("spectral_everywhere")
-@pytest.mark.parametrize("rewrite", [*PASSES, optimize, fold_branches, dropout.remove_disabled, replace_retired])
+@pytest.mark.parametrize(
+    "rewrite",
+    [*PASSES, spectral.convolve_spectrally, all_passes, fold_branches, dropout.remove_disabled, replace_retired],
+)
 @settings(max_examples=8)
 @given(st.permutations(BLOCKS), SEEDS)
 def test_a_pass_changes_no_answer(rewrite, names, seed):
     network = random_network(names[:8], seed)
-    x = np.random.default_rng(seed).standard_normal((spectral.MIN_BATCH, 6, 5, 4), "float32")
+    x = np.random.default_rng(seed).standard_normal((spectral.THRESHOLDS[0], 6, 5, 4), "float32")
     expected = answers(network, x)
     rewrite(network)
     assert_same(answers(network, x), expected)
@@ -189,7 +198,7 @@ def test_a_pass_changes_no_answer(rewrite, names, seed):
     ],
 )
 def test_the_passes_do_fire(block, note):
-    optimize(network := random_network([block], 0))
+    all_passes(network := random_network([block], 0))
     assert note in " ".join(network.optimizations)
 
 
@@ -205,7 +214,7 @@ def test_pairs_of_pixels_convolve_as_single_ones(pairs, rows, taps, channels, ha
         y = tf.nn.conv2d(fed, kernel, 1, "SAME")
         network = capture({"x": fed}, {"y": tf.nn.relu(tf.nn.bias_add(y, [1.0, 2, 3]) if has_bias else y)}, Network())
     expected = answers(network, x)
-    optimize(network, keep_small=True)
+    optimize(network)
     assert "pairs of pixels" in " ".join(network.optimizations)
     assert_same(answers(network, x), expected)
 
@@ -220,17 +229,20 @@ def test_a_freed_batch_axis_changes_no_answer(names, seed, rows, count):
     assert_same(answers(edited(fixed, rows), x), expected)
 
 
+@pytest.mark.usefixtures("spectral_everywhere")
 @settings(max_examples=40)
-@given(st.tuples(st.integers(1, 9), st.integers(1, 9)), st.tuples(st.integers(1, 6), st.integers(1, 6)), st.booleans())
-def test_the_fourier_matrices_convolve(size, taps, is_padded):
-    size = size if is_padded else tuple(np.maximum(size, taps).tolist())
-    transform, rng = spectral.Transform(size, taps, is_padded), np.random.default_rng(0)
-    x, kernel = rng.standard_normal(size), rng.standard_normal(taps)
-    spectrum = np.einsum(
-        "fa,fabt,t->fb", (transform.forward() @ x.ravel()).reshape(-1, 2), transform.of_kernel(), kernel.ravel()
-    )
-    expected = tf.nn.conv2d(x[None, ..., None], kernel[..., None, None], 1, "SAME" if is_padded else "VALID")
-    np.testing.assert_allclose(transform.inverse() @ spectrum.ravel(), np.ravel(expected), atol=1e-9)
+@given(st.tuples(st.integers(2, 9), st.integers(2, 9)), st.tuples(st.integers(1, 8), st.integers(4, 8)), st.data())
+def test_the_frequency_domain_convolves_as_the_kernel_does(size, taps, data):
+    taps, padding = data.draw(st.permutations(taps)), data.draw(st.sampled_from(["SAME", "VALID"]))
+    size, rng = size if padding == "SAME" else np.maximum(size, taps), np.random.default_rng(0)
+    x, kernel = (rng.standard_normal(shape, "float32") for shape in ((8, *size, 3), (*taps, 3, 2)))
+    with flat_graph():
+        fed = v1.placeholder(tf.float32, (None, *size, 3))
+        network = capture({"x": fed}, {"y": tf.nn.conv2d(fed, kernel, 1, padding)}, Network())
+    expected = answers(network, x)
+    spectral.convolve_spectrally(network)
+    assert network.batch_thresholds == {len(x)}
+    assert_same(answers(network, x), expected)
 
 
 def tensors(count):

@@ -142,6 +142,24 @@ def test_the_batch_axis_is_freed(export, build, repair):
         np.testing.assert_allclose(served(result.path, x=X[:count])["y"], X[:count] @ W, atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("rows_axis", "arguments", "repair"),
+    [((1,), [], "editing shapes"), ((), [], "then together"), ((1,), ["optimize=float16"], "editing shapes")],
+)
+def test_a_model_for_one_row_runs_batches_in_the_frequency_domain(export, rows_axis, arguments, repair):
+    kernel, maps = np.float32(np.float16(random(1, 7, 128, 128) / 30)), random(8, 17, 17, 128, seed=1)
+
+    def build():
+        tf.nn.conv2d(tf.reshape(fixed(*rows_axis, 17, 17, 128), [1, 17, 17, 128]), kernel, 1, "SAME", name="y")
+
+    result = export(*arguments, source=save_frozen(build), model=Y)
+    assert repair in " ".join(result.repairs)
+    assert "Batches of 8 or more run 1 convolution in the frequency domain." in result.optimizations
+    for count in (1, 8):
+        expected = tf.nn.conv2d(maps[:count], kernel, 1, "SAME")
+        np.testing.assert_allclose(served(result.path, x=maps[:count])["y"], expected, atol=2e-5)
+
+
 def test_an_edit_that_mixes_rows_silently_loses_to_the_loop(export):
     source = save_frozen(lambda: tf.subtract(x := fixed(1, 3), tf.reduce_mean(x), "y"))
     np.testing.assert_allclose(served(export(source=source).path, x=X)["y"], X - X.mean(1, keepdims=True), atol=1e-6)

@@ -6,22 +6,11 @@ from tfserve_export.optimize.lrn import expand_lrn
 from tfserve_export.optimize.narrow import pair_pixels
 from tfserve_export.optimize.pooling import pool_after_projection
 from tfserve_export.optimize.simplify import fold_constants, remove_idle_ops
-from tfserve_export.optimize.spectral import convolve_spectrally
 
-PASSES = (
-    remove_idle_ops,
-    fold_constants,
-    fold_affine,
-    pool_after_projection,
-    expand_lrn,
-    pair_pixels,
-    convolve_spectrally,
-)
+PASSES = (remove_idle_ops, fold_constants, fold_affine, pool_after_projection, expand_lrn, pair_pixels)
 
 
-def optimize(network: Network, *, keep_small: bool = False) -> None:
-    """With `keep_small`, leave out the pass that stores a second copy of some kernels."""
+def optimize(network: Network) -> None:
     for rewrite in PASSES:
-        if not (keep_small and rewrite is convolve_spectrally):
-            rewrite(network)
-            network.prune()
+        rewrite(network)
+        network.prune()

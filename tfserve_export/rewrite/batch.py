@@ -147,7 +147,8 @@ def _split(network: Network) -> tuple[Network, Network] | None:
 def _chained(front: Network, trunk: Network) -> Network:
     with flat_graph():
         inputs = placeholders(front.inputs)
-        outputs = embed(trunk, embed(front, inputs))
+        waist = tf.ensure_shape(embed(front, inputs)["waist"], trunk.inputs["waist"].shape)  # the loop forgets it
+        outputs = embed(trunk, {"waist": waist})
         return capture(inputs, outputs, replace(trunk, weights=front.weights | trunk.weights))
 
 

@@ -12,6 +12,7 @@ from tfserve_export.findings import error
 from tfserve_export.graph.execute import RUN_ERRORS, Runner, reason
 from tfserve_export.graph.network import Network
 from tfserve_export.optimize import optimize
+from tfserve_export.optimize.spectral import convolve_spectrally
 from tfserve_export.rewrite import dropout
 from tfserve_export.rewrite.batch import batched_variants, looped_variant
 from tfserve_export.rewrite.probe import Probe
@@ -27,9 +28,11 @@ def servable(network: Network, probe: Probe, config: Config) -> Network:
     dropout.remove_disabled(network)
     replace_retired(network)
     if config.optimize.rewrite:
-        optimize(network, keep_small=config.optimize.weights != "float32")
+        optimize(network)
     faults: list[str] = []
     for candidate in _with_free_batch(network, probe, loop=config.model.batch == "loop"):
+        if config.optimize.rewrite:
+            convolve_spectrally(candidate)  # only now, as it moves the batch axis from where it is looked for
         if not (faults := disproof(candidate, probe, config.verify.tolerance)):
             return candidate
     message = f"A row's answer in a batch is not the answer that the source gives it alone: {'; '.join(faults)}."
@@ -57,7 +60,7 @@ def disproof(network: Network, probe: Probe, tolerance: Tolerance) -> list[str]:
 
 def _with_free_batch(network: Network, probe: Probe, *, loop: bool) -> Iterator[Network]:
     if probe.layout.rows is None and not probe.stacked and not loop:
-        yield network
+        yield network.copy()
         if _takes_batches(network, probe) and not network.of_type(*_MADE_FOR_ONE_ROW):
             return  # so its rows affect each other, which a loop would hide
     if not loop:
