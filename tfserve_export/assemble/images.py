@@ -110,10 +110,10 @@ class EncodedImages(Pixels):
 
         @tf.autograph.experimental.do_not_convert  # which would take seconds, and change nothing
         def one(data: tf.Tensor) -> tf.Tensor:
-            image = preprocess.apply(self._steps[:split], tf.expand_dims(self._served(data), 0))
+            image = preprocess.apply(self._steps[:split], tf.expand_dims(self._served.decode(data), 0))
             return tf.cast(image if settling else self._sized(image), dtype)
 
-        files = request[self._alias]
+        files = self._served.screened(request[self._alias])
         images = tf.map_fn(one, files, fn_output_signature=dtype, parallel_iterations=32, name="each_image")
         return self._for_model(preprocess.apply(self._steps[split:], tf.squeeze(images, 1)))
 

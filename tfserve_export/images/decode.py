@@ -22,6 +22,21 @@ class Decoder:
 
     def __call__(self, data: tf.Tensor) -> tf.Tensor:
         """uint8 [height, width, channels]."""
+        return self.decode(self.screened(data))
+
+    def screened(self, files: tf.Tensor) -> tf.Tensor:
+        """The files, once those that are no JPEG have passed. In a loop, even this branch's idle ops take time."""
+        is_jpeg = _starts_with(files, JPEG_MAGIC)
+
+        def checked() -> tf.Tensor:
+            others = tf.boolean_mask(tf.reshape(files, [-1]), ~tf.reshape(is_jpeg, [-1]))
+            with tf.control_dependencies([self._within_limit(tf.reduce_max(_declared_pixels(others)))]):
+                return tf.identity(files)
+
+        return tf.cond(tf.reduce_all(is_jpeg), lambda: files, checked)
+
+    def decode(self, data: tf.Tensor) -> tf.Tensor:
+        """One file that has been screened."""
         # DecodeImage alone would not do: it cannot choose the DCT method.
         image = tf.cond(_starts_with(data, JPEG_MAGIC), lambda: self._jpeg(data), lambda: self._other(data))
         image.set_shape([None, None, self.channels or None])
@@ -43,13 +58,12 @@ class Decoder:
             return tf.cond(depth < 4, lambda: decode(1), lambda: _grey(decode(3)))  # libjpeg cannot make CMYK grey
 
     def _other(self, data: tf.Tensor) -> tf.Tensor:
-        with tf.control_dependencies([self._within_limit(_declared_pixels(data))]):
-            decode = partial(tf.raw_ops.DecodeImage, contents=data, expand_animations=False)
-            if self.channels != 1:
-                return decode(channels=self.channels)
-            # Of these, TensorFlow decodes only PNG as grey.
-            is_png = _starts_with(data, b"\x89PNG")
-            return tf.cond(is_png, lambda: decode(channels=1), lambda: _grey(decode(channels=3)))
+        decode = partial(tf.raw_ops.DecodeImage, contents=data, expand_animations=False)
+        if self.channels != 1:
+            return decode(channels=self.channels)
+        # Of these, TensorFlow decodes only PNG as grey.
+        is_png = _starts_with(data, b"\x89PNG")
+        return tf.cond(is_png, lambda: decode(channels=1), lambda: _grey(decode(channels=3)))
 
     def _within_limit(self, pixels: tf.Tensor) -> tf.Operation:
         message = f"The image has more than {self.max_pixels} pixels (input.max_pixels):"
@@ -60,17 +74,17 @@ def _starts_with(data: tf.Tensor, magic: bytes) -> tf.Tensor:
     return tf.equal(tf.strings.substr(data, 0, len(magic)), magic)
 
 
-def _declared_pixels(data: tf.Tensor) -> tf.Tensor:
+def _declared_pixels(files: tf.Tensor) -> tf.Tensor:
     def area(offset: int, dtype: tf.DType, little_endian: bool) -> tf.Tensor:
-        sides = tf.io.decode_raw(tf.strings.substr(data, offset, 2 * dtype.size), dtype, little_endian)
-        return tf.abs(tf.reduce_prod(tf.cast(sides, tf.int64)))  # a top-down BMP has a negative height
+        sides = tf.io.decode_raw(tf.strings.substr(files, offset, 2 * dtype.size), dtype, little_endian)
+        return tf.abs(tf.reduce_prod(tf.cast(sides, tf.int64), 1))  # a top-down BMP has a negative height
 
-    formats = tf.stack([_starts_with(data, magic) for magic in (b"\x89PNG", b"GIF8", b"BM")])
-    is_image = tf.reduce_any(formats) & (tf.strings.length(data) >= 26)
+    formats = tf.stack([_starts_with(files, magic) for magic in (b"\x89PNG", b"GIF8", b"BM")])
+    is_image = tf.reduce_all(tf.reduce_any(formats, 0) & (tf.strings.length(files) >= 26))
     message = 'The bytes are not a JPEG, PNG, GIF or BMP file. In JSON, send them as {"b64": "..."}.'
     with tf.control_dependencies([tf.raw_ops.Assert(condition=is_image, data=[message])]):
         areas = tf.stack([area(16, tf.int32, False), area(6, tf.uint16, True), area(18, tf.int32, True)])
-    return tf.reduce_sum(areas * tf.cast(formats, tf.int64))
+    return tf.reduce_sum(areas * tf.cast(formats, tf.int64), 0)
 
 
 def _grey(image: tf.Tensor) -> tf.Tensor:

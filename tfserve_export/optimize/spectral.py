@@ -130,7 +130,7 @@ def _spectral(network: Network, scope: str, x: str, weights: str, plan: Plan) ->
         product, x, weights = partial(op, "MatMul"), reshaped(x, -1, inputs), reshaped(weights, -1, outputs)
     else:
         product = partial(op, "Conv2D", strides=[1, 1, 1, 1], padding="SAME" if plan.is_padded else "VALID")
-        x = reshaped(x, along.points, -1, across.size, inputs)
+        x = reshaped(x, -1, 1, across.size, inputs)  # as one tall map, it would take oneDNN seconds on AVX2
     x = op("ConcatV2", *map(product, by_point(x), by_point(weights)), _FIRST, N=along.points)
     x = op("MatMul", along.inverse(), reshaped(x, along.points, -1))
     x = reshaped(x, along.output_size, -1, across.output_size, outputs)
