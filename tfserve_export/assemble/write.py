@@ -2,7 +2,7 @@
 
 import json
 import shutil
-from collections import defaultdict
+from collections import Counter
 from functools import partial
 from pathlib import Path
 
@@ -63,12 +63,17 @@ def write_saved_model(servable: Servable, folder: Path, *, constants: bool, coll
 
 def _freeze(network: Network) -> None:
     """Turn into constants the small weights that are only ever read whole."""
-    consumers, handles, budget = network.consumers(), defaultdict(list), CONSTANT_BUDGET_BYTES
-    for node in network.of_type("VarHandleOp"):
-        handles[resource_name(node)].append(node)
-    for name, value in sorted(network.weights.items(), key=lambda item: item[1].nbytes):
-        carriers, cost = list(handles[name]), value.nbytes * len(handles[name])
-        if cost > (min(budget, MAX_CONSTANT_MATRIX_BYTES) if value.ndim == 2 else budget):
+    consumers, handles = network.consumers(), network.of_type("VarHandleOp")
+    uses = Counter(map(resource_name, handles))
+    weights = {
+        node.name: network.weights[name]
+        for node in handles
+        if (name := resource_name(node)) in network.weights and uses[name] == 1
+    }
+    budget = CONSTANT_BUDGET_BYTES
+    for handle in (network[name] for name in sorted(weights, key=lambda name: weights[name].nbytes)):
+        value, carriers = weights[handle.name], [handle]
+        if value.nbytes > (min(budget, MAX_CONSTANT_MATRIX_BYTES) if value.ndim == 2 else budget):
             continue
         for carrier in carriers:
             carriers += [
@@ -78,16 +83,12 @@ def _freeze(network: Network) -> None:
             ]
         users = [node for carrier in carriers for node in consumers[carrier.name] if node not in carriers]
         if all(node.op == "ReadVariableOp" for node in users):
-            budget -= cost
-            del network.weights[name]
-            dtype = tf.as_dtype(value.dtype)
-            for node in carriers:
-                if node.op == "VarHandleOp":
-                    network.put_const(node.name, value)
-                else:
-                    network.edit(node.name).attr["T"].type = dtype.as_datatype_enum
+            budget -= value.nbytes
+            network.put_const(handle.name, network.weights.pop(resource_name(handle)))
+            for node in carriers[1:]:
+                network.edit(node.name).attr["T"].CopyFrom(handle.attr["dtype"])
             for node in users:
-                network.put(node.name, "Identity", node.input[0], T=dtype)
+                network.put(node.name, "Identity", node.input[0], T=handle.attr["dtype"])
 
 
 def _write_variables(network: Network, meta: MetaGraphDef, folder: Path) -> None:

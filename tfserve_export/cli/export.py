@@ -57,8 +57,9 @@ def job(composed: DictConfig) -> None:
 def _single(composed: DictConfig) -> Export:
     config = to_config(composed, HydraConfig.get().runtime.choices.get("recipe"))
     with terminal.progress() as show_stage:
-        from tfserve_export import engine
+        from tfserve_export import engine, memory
 
+        memory.return_large_blocks_at_once()
         return engine.run(config, show_stage)
 
 

@@ -106,14 +106,6 @@ class Network(Graph):
             self.setup.add(SETUP_DONE, "NoOp")
         self.setup.edit(SETUP_DONE).input.append(f"^{node_name(op)}")
 
-    def read_at_load(self, tensor: str) -> str:
-        """A constant or a weight, as a tensor of `setup`."""
-        node = self[self.origin(tensor)]
-        if node.op != "ReadVariableOp":
-            return self.setup.add(node.name, node.op, **node.attr)
-        handle = self[self.origin(node.input[0])]
-        return self.setup.add(node.name, node.op, self.setup.add(handle.name, handle.op, **handle.attr), **node.attr)
-
     def assign_at_load(self, name: str, value: str, shape: tuple[int, ...]) -> dict[str, object]:
         """Fill a variable that is not stored from a tensor of `setup`. Returns the attributes of a handle to it."""
         dtype = self.setup.dtype(value)

@@ -25,15 +25,13 @@ class Decoder:
         return self.decode(self.screened(data))
 
     def screened(self, files: tf.Tensor) -> tf.Tensor:
-        """The files, once those that are no JPEG have passed. In a loop, even this branch's idle ops take time."""
-        is_jpeg = _starts_with(files, JPEG_MAGIC)
+        """The files, after the check of those that are no JPEG. It takes a batch: in a loop, even idle ops cost."""
 
         def checked() -> tf.Tensor:
-            others = tf.boolean_mask(tf.reshape(files, [-1]), ~tf.reshape(is_jpeg, [-1]))
-            with tf.control_dependencies([self._within_limit(tf.reduce_max(_declared_pixels(others)))]):
+            with tf.control_dependencies([self._within_limit(tf.reduce_max(_declared_pixels(files)))]):
                 return tf.identity(files)
 
-        return tf.cond(tf.reduce_all(is_jpeg), lambda: files, checked)
+        return tf.cond(tf.reduce_all(_starts_with(files, JPEG_MAGIC)), lambda: files, checked)
 
     def decode(self, data: tf.Tensor) -> tf.Tensor:
         """One file that has been screened."""
@@ -75,14 +73,16 @@ def _starts_with(data: tf.Tensor, magic: bytes) -> tf.Tensor:
 
 
 def _declared_pixels(files: tf.Tensor) -> tf.Tensor:
+    """0 for a JPEG, which has no fixed place for its size."""
+
     def area(offset: int, dtype: tf.DType, little_endian: bool) -> tf.Tensor:
         sides = tf.io.decode_raw(tf.strings.substr(files, offset, 2 * dtype.size), dtype, little_endian)
-        return tf.abs(tf.reduce_prod(tf.cast(sides, tf.int64), 1))  # a top-down BMP has a negative height
+        return tf.abs(tf.reduce_prod(tf.cast(sides, tf.int64), -1))  # a top-down BMP has a negative height
 
     formats = tf.stack([_starts_with(files, magic) for magic in (b"\x89PNG", b"GIF8", b"BM")])
-    is_image = tf.reduce_all(tf.reduce_any(formats, 0) & (tf.strings.length(files) >= 26))
+    is_image = (tf.reduce_any(formats, 0) | _starts_with(files, JPEG_MAGIC)) & (tf.strings.length(files) >= 26)
     message = 'The bytes are not a JPEG, PNG, GIF or BMP file. In JSON, send them as {"b64": "..."}.'
-    with tf.control_dependencies([tf.raw_ops.Assert(condition=is_image, data=[message])]):
+    with tf.control_dependencies([tf.raw_ops.Assert(condition=tf.reduce_all(is_image), data=[message])]):
         areas = tf.stack([area(16, tf.int32, False), area(6, tf.uint16, True), area(18, tf.int32, True)])
     return tf.reduce_sum(areas * tf.cast(formats, tf.int64), 0)
 

@@ -4,7 +4,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfserve_export.errors import InputError
-from tfserve_export.graph.network import Network, resource_name
+from tfserve_export.graph.network import Network
 from tfserve_export.phrases import counted
 
 MIN_SIZE = 1024  # values; biases and the like are small, and sensitive
@@ -32,9 +32,6 @@ def _expand_at_load(network: Network, name: str, stored: np.ndarray, scale: np.n
     value = setup.add(f"{name}/expand", "Cast", value, SrcT=dtype, DstT=tf.float32)
     if scale is not None:
         value = setup.add(f"{name}/rescale", "Mul", value, setup.add_const(f"{name}/scale", scale), T=tf.float32)
-    for reader in setup.of_type("ReadVariableOp"):  # it would run before the variable is filled
-        if resource_name(setup[reader.input[0]]) == name:
-            setup.put_identity(reader.name, value)
     network.assign_at_load(name, value, stored.shape)
 
 

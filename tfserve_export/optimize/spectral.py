@@ -21,7 +21,7 @@ from tfserve_export.phrases import counted
 MIN_SAVING = 2.6  # times fewer multiplications; the many small products and the copies between them eat the rest
 MIN_GAIN = 6_000_000  # multiplications that a batch must save for each op that is added
 THRESHOLDS = 8, 24  # the batch sizes from which a layer may switch; few, as each is proved by a run of its own
-MAX_BYTES = 8_000_000  # of one layer's weights in the frequency domain
+MAX_BYTES = 8_000_000  # of one layer's weights in the frequency domain, which should stay in cache
 _FIRST = np.array(0, np.int32)
 
 
@@ -60,7 +60,7 @@ class Plan:
         if plain < MIN_SAVING * self.multiplications or 4 * np.prod(self.weights_shape) > MAX_BYTES:
             return None
         gain = (plain - self.multiplications) / self.transform.points
-        return next((rows for rows in THRESHOLDS if rows * gain >= MIN_GAIN), None)
+        return next((rows for rows in THRESHOLDS if rows * gain - self.kernel.size >= MIN_GAIN), None)
 
 
 def convolve_spectrally(network: Network) -> None:
@@ -102,8 +102,8 @@ def _by_batch_size(network: Network, chain: list[NodeDef], plan: Plan, threshold
         switch = node_name(network.add(f"{scope}/switch", "Switch", tensor, is_large, T=tf.float32))
         return f"{switch}:0", f"{switch}:1"
 
-    (small, large), (_, weights) = switched(x), switched(_weights_at_load(network, scope, kernel, plan))
-    large = _spectral(network, scope, large, weights, plan)
+    (small, large), (_, large_kernel) = switched(x), switched(kernel)
+    large = _spectral(network, scope, large, large_kernel, plan)
     for node in chain:
         small = network.add(f"{node.name}/direct", node.op, small, *node.input[1:], **node.attr)
     for node in chain[1:]:
@@ -111,7 +111,7 @@ def _by_batch_size(network: Network, chain: list[NodeDef], plan: Plan, threshold
     network.put(chain[-1].name, "Merge", small, large, T=tf.float32, N=2)
 
 
-def _spectral(network: Network, scope: str, x: str, weights: str, plan: Plan) -> str:
+def _spectral(network: Network, scope: str, x: str, kernel: str, plan: Plan) -> str:
     """The transformed axis goes first, which spares BatchMatMul. On some CPUs that is thrice as slow as MatMul."""
     along, across, (inputs, outputs) = plan.transform, plan.across, plan.kernel.shape[2:]
     order = np.array([1 + plan.axis, 0, 2 - plan.axis, 3], np.int32)
@@ -125,6 +125,9 @@ def _spectral(network: Network, scope: str, x: str, weights: str, plan: Plan) ->
         split = node_name(op("Split", _FIRST, tensor, num_split=along.points))
         return [f"{split}:{index}" for index in range(along.points)]
 
+    # Transforming the kernel for each request is as fast as reading the result, which is four times its size.
+    kernel = op("Transpose", kernel, np.array([plan.axis, 1 - plan.axis, 2, 3], np.int32))
+    weights = reshaped(op("MatMul", along.of_kernel(), reshaped(kernel, along.taps, -1)), *plan.weights_shape)
     x = op("MatMul", along.forward(), reshaped(op("Transpose", x, order), along.size, -1))
     if across.taps == 1:
         product, x, weights = partial(op, "MatMul"), reshaped(x, -1, inputs), reshaped(weights, -1, outputs)
@@ -135,14 +138,3 @@ def _spectral(network: Network, scope: str, x: str, weights: str, plan: Plan) ->
     x = op("MatMul", along.inverse(), reshaped(x, along.points, -1))
     x = reshaped(x, along.output_size, -1, across.output_size, outputs)
     return op("Transpose", x, order.argsort().astype(np.int32))
-
-
-def _weights_at_load(network: Network, scope: str, kernel: str, plan: Plan) -> str:
-    """They are about four times the size of the kernel, so they are computed from it rather than stored."""
-    setup, equation = network.setup, f"pt,{'ut' if plan.axis else 'tu'}io->puio"
-    basis = setup.add_const(f"{scope}/basis", plan.transform.of_kernel())
-    taps = network.read_at_load(kernel)
-    weights = setup.add(f"{scope}/transformed", "Einsum", basis, taps, equation=equation, N=2, T=tf.float32)
-    variable = network.assign_at_load(f"{scope}/weights", weights, plan.weights_shape)
-    handle = network.add(f"{scope}/weights", "VarHandleOp", **variable)
-    return network.add(f"{scope}/read", "ReadVariableOp", handle, dtype=tf.float32)
