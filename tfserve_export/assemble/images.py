@@ -1,6 +1,7 @@
 """`input=jpeg`, and `preprocess` on plain pixels."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -108,13 +109,11 @@ class EncodedImages(Pixels):
         is_float = any(not isinstance(step, steps.Crop | steps.ReverseChannels) for step in self._steps[:split])
         dtype = tf.float32 if is_float else tf.uint8
 
-        @tf.autograph.experimental.do_not_convert  # which would take seconds, and change nothing
         def one(data: tf.Tensor) -> tf.Tensor:
             image = preprocess.apply(self._steps[:split], tf.expand_dims(self._served.decode(data), 0))
             return tf.cast(image if settling else self._sized(image), dtype)
 
-        files = self._served.screened(request[self._alias])
-        images = tf.map_fn(one, files, fn_output_signature=dtype, parallel_iterations=32, name="each_image")
+        images = _each(one, self._served.screened(request[self._alias]), dtype)
         return self._for_model(preprocess.apply(self._steps[split:], tf.squeeze(images, 1)))
 
     def convert_plainly(self, request: Tensors) -> tf.Tensor:
@@ -134,6 +133,19 @@ class EncodedImages(Pixels):
                 break
             fraction *= step.fraction
         raise InputError("optimize.fast_decode needs a resize in preprocess, with no crop or pad to a size before it.")
+
+
+def _each(convert: Callable[[tf.Tensor], tf.Tensor], files: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
+    """tf.map_fn with fewer ops in each turn, which small images feel."""
+    count = tf.size(files)
+    _, images = tf.while_loop(
+        lambda row, _: row < count,
+        lambda row, images: (row + 1, images.write(row, convert(tf.gather(files, row)))),
+        (0, tf.TensorArray(dtype, count)),
+        parallel_iterations=32,
+        name="each_image",
+    )
+    return images.stack()
 
 
 def _settles_size(step: steps.Step) -> bool:
