@@ -81,7 +81,7 @@ def _declared_pixels(files: tf.Tensor) -> tf.Tensor:
 
     formats = tf.stack([_starts_with(files, magic) for magic in (b"\x89PNG", b"GIF8", b"BM")])
     is_image = (tf.reduce_any(formats, 0) | _starts_with(files, JPEG_MAGIC)) & (tf.strings.length(files) >= 26)
-    message = 'The bytes are not a JPEG, PNG, GIF or BMP file. In JSON, send them as {"b64": "..."}.'
+    message = "The bytes are not a JPEG, PNG, GIF or BMP file. In JSON, send an object with their base64 under b64."
     with tf.control_dependencies([tf.raw_ops.Assert(condition=tf.reduce_all(is_image), data=[message])]):
         areas = tf.stack([area(16, tf.int32, False), area(6, tf.uint16, True), area(18, tf.int32, True)])
     return tf.reduce_sum(areas * tf.cast(formats, tf.int64), 0)
