@@ -271,3 +271,11 @@ def test_the_codec_round_trips(batch):
     for body, alias in itertools.product(bodies, batch):
         found = predict_json.read_predict(codec.parse(codec.dumps(body)), specs).feeds[alias]
         np.testing.assert_array_equal(found, batch[alias], strict=True)
+
+
+@pytest.mark.parametrize("core", ["1", json.dumps('\\"' + "[{" * 40)])
+def test_nesting_is_refused_exactly_past_the_limit(core):
+    deepest = "[" * codec.MAX_NESTING + core + "]" * codec.MAX_NESTING
+    assert codec.parse(deepest.encode()) == json.loads(deepest)
+    with pytest.raises(codec.RequestError, match="levels deep"):
+        codec.parse(f'{{"a": {deepest}}}'.encode())

@@ -36,7 +36,7 @@ def parse(body: bytes, *, alone: bool = False) -> Any:
     text = body.decode(errors="surrogateescape").lstrip(" \t\r\n")
     if not text:
         raise RequestError("JSON Parse error: The document is empty")
-    if _nesting(text) > MAX_NESTING:
+    if _is_too_deep(text):
         raise RequestError(f"JSON Parse error: nested more than {MAX_NESTING} levels deep")
     if "Inf" in text or "-NaN" in text:
         text = _SHORT_CONSTANT.sub(lambda match: {"Inf": "Infinity", "-NaN": "NaN"}.get(match[1], match[0]), text)
@@ -129,11 +129,13 @@ def dumps(document: Any) -> bytes:
     return json.dumps(document, ensure_ascii=False).encode(errors="surrogateescape")
 
 
-def _nesting(text: str) -> int:
+def _is_too_deep(text: str) -> bool:
+    if text.count("[") + text.count("{") <= MAX_NESTING:  # spares each line of JSON Lines the scan
+        return False
     outside_strings = re.sub(_STRING, "", text, flags=re.DOTALL)
     brackets = np.frombuffer(re.sub(r"[^\[\]{}]+", "", outside_strings).encode(), np.uint8)
     steps = np.where(np.isin(brackets, tuple(b"[{")), np.int8(1), np.int8(-1))
-    return int(steps.cumsum(dtype=np.int32).max(initial=0))
+    return int(steps.cumsum(dtype=np.int32).max(initial=0)) > MAX_NESTING
 
 
 def _first_wins(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
