@@ -33,7 +33,8 @@ def preview(base):
         socket.create_server(("127.0.0.1", 0)) as listener,
     ):
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        server = uvicorn.Server(uvicorn.Config(make_app(repository, MAX_REQUEST_BYTES), log_level="warning"))
+        # Configuring logging closes every handler, and absl's would close pytest's captured stream with it.
+        server = uvicorn.Server(uvicorn.Config(make_app(repository, MAX_REQUEST_BYTES), log_config=None))
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()
         try:
