@@ -105,11 +105,3 @@ class Network(Graph):
         if SETUP_DONE not in self.setup:
             self.setup.add(SETUP_DONE, "NoOp")
         self.setup.edit(SETUP_DONE).input.append(f"^{node_name(op)}")
-
-    def assign_at_load(self, name: str, value: str, shape: tuple[int, ...]) -> dict[str, object]:
-        """Fill a variable that is not stored from a tensor of `setup`. Returns the attributes of a handle to it."""
-        dtype = self.setup.dtype(value)
-        attrs = {"shared_name": name, "dtype": dtype, "shape": tf.TensorShape(shape)}
-        handle = self.setup.add(f"{name}/computed", "VarHandleOp", **attrs)
-        self.run_at_load(self.setup.add(f"{name}/assign", "AssignVariableOp", handle, value, dtype=dtype))
-        return attrs

@@ -32,7 +32,8 @@ def _expand_at_load(network: Network, name: str, stored: np.ndarray, scale: np.n
     value = setup.add(f"{name}/expand", "Cast", value, SrcT=dtype, DstT=tf.float32)
     if scale is not None:
         value = setup.add(f"{name}/rescale", "Mul", value, setup.add_const(f"{name}/scale", scale), T=tf.float32)
-    network.assign_at_load(name, value, stored.shape)
+    expanded = setup.add(f"{name}/computed", "VarHandleOp", shared_name=name, dtype=tf.float32, shape=shape)
+    network.run_at_load(setup.add(f"{name}/assign", "AssignVariableOp", expanded, value, dtype=tf.float32))
 
 
 def _to_int8(value: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
