@@ -6,6 +6,7 @@ import platform
 
 import numpy as np
 
+_HAS_GLIBC = platform.libc_ver()[0] == "glibc"
 _M_MMAP_THRESHOLD = -3  # from malloc.h
 
 
@@ -20,11 +21,11 @@ def on_own_pages(value: np.ndarray) -> np.ndarray:
 
 def return_free_memory() -> None:
     """glibc keeps what one stage freed, and the next, on other threads, cannot reuse it."""
-    if platform.libc_ver()[0] == "glibc":
+    if _HAS_GLIBC:
         ctypes.CDLL(None).malloc_trim(0)
 
 
 def return_large_blocks_at_once() -> None:
     """For the rest of the process. It slows requests a little, so it is not for one that serves or times them."""
-    if platform.libc_ver()[0] == "glibc":
+    if _HAS_GLIBC:
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 512 * 1024)
