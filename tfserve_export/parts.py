@@ -6,17 +6,20 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tfserve_export.config import schema
+from tfserve_export.config.model import ModelSection
 from tfserve_export.config.schema import Config
 from tfserve_export.config.server_ops import decodes_webp
 from tfserve_export.core import layout
 from tfserve_export.core.errors import CheckFailed, ExportError, InputError
 from tfserve_export.core.findings import Finding, warning
 from tfserve_export.core.phrases import listing
+from tfserve_export.core.questions import require_answers, still_open
 from tfserve_export.core.tensors import DEFAULT_SIGNATURE, PREDICT
 from tfserve_export.graph.network import Network
 from tfserve_export.passes import passes_for
 from tfserve_export.passes.manager import PassManager, run_passes
 from tfserve_export.proof.candidate import Candidate
+from tfserve_export.proof.own_scaling import scaling_findings
 from tfserve_export.proof.preprocessing import best_pipeline, better_preset, starting_point
 from tfserve_export.proof.prove import Proved, Prover
 from tfserve_export.proof.rows import rows_findings
@@ -47,8 +50,18 @@ class Part:
         if config.searches_preprocess:
             return cls._with_best_preprocess(trained, config, labels)
         inputs = _input_settings(config)
-        known = study(trained, config.model.batch, inputs, config.signature, config.verify, config.optimize.compute)
-        head = make_head(HeadSettings(config.output, labels, config.labels, config.signature.methods), known.outputs)
+        with still_open(trained.questions):
+            known = study(trained, config.model.batch, inputs, config.signature, config.verify, config.optimize.compute)
+        if isinstance(front := known.evidence.request.front, Pixels):
+            scaling = scaling_findings(
+                known.outputs.network, front, inputs.steps, takes_files=inputs.given.kind == "jpeg"
+            )
+            known = replace(known, findings=known.findings + scaling)
+        questions = trained.questions + known.questions
+        with still_open(questions):
+            settings = HeadSettings(config.output, labels, config.labels, config.signature.methods)
+            head = make_head(settings, known.outputs)
+        require_answers(questions + head.questions())
         return cls(config, trained, known, Interface(known.request, head, parses_examples=known.parses_examples))
 
     @classmethod
@@ -175,7 +188,7 @@ def _kept(main: Part, key: str) -> Candidate:
     batch = own.model.batch if own.model.batch in ("loop", "free") else "auto"
     limit = own.verify.max_lossy_change if own.optimize.compute == "bfloat16" else None  # in place of the default one
     config = Config(
-        model=schema.ModelSection(signature=key, constants=own.model.constants, batch=batch),
+        model=ModelSection(signature=key, constants=own.model.constants, batch=batch),
         input=schema.InputSection(max_pixels=own.input.max_pixels),
         restore=own.restore,
         optimize=own.optimize.model_copy(update={"fast_decode": False}),

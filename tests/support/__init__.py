@@ -10,6 +10,7 @@ import tensorflow as tf
 from PIL import Image
 
 from tfserve_export.config.compose import compose
+from tfserve_export.core.questions import OpenQuestions
 from tfserve_export.graph.build import flat_graph
 from tfserve_export.passes import first_repairs
 from tfserve_export.passes.manager import run_passes
@@ -160,3 +161,10 @@ def labelled_wine(file="wine.csv"):
     header = ",".join([*"abcdefghijklm", "label"])
     np.savetxt(file, np.hstack([dense["x"], dense["label"]]), "%g", ",", header=header, comments="")
     return file
+
+
+def asked(run, *arguments, **options):
+    """The questions that an export ends with, by their keys."""
+    with pytest.raises(OpenQuestions) as caught:
+        run(*arguments, **options)
+    return {question.key: question for question in caught.value.questions}

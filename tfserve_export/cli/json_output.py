@@ -10,11 +10,13 @@ from typing import Any
 
 from tfserve_export.cli.terminal import show_json
 from tfserve_export.core.errors import CheckFailed, ExportError
+from tfserve_export.core.questions import OpenQuestions
 
 
 def failure_as_data(failure: ExportError) -> dict[str, Any]:
     findings = failure.findings if isinstance(failure, CheckFailed) else []
-    return {"ok": False, "exit_code": failure.exit_code, "error": str(failure), "findings": findings}
+    questions = {"questions": failure.questions} if isinstance(failure, OpenQuestions) else {}
+    return {"ok": False, "exit_code": failure.exit_code, "error": str(failure), "findings": findings} | questions
 
 
 def show_result(document: dict[str, Any]) -> None:

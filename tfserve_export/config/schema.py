@@ -4,21 +4,14 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator, model_validator
+from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator, model_validator
 
-from tfserve_export.config.base import Count, Divisors, Numbers, OneOrMore, Pair, Section
-from tfserve_export.config.layers import Layer, Role
+from tfserve_export.config.base import Alias, Count, Divisors, LocalPath, Numbers, OneOrMore, Pair, Section, Whole
+from tfserve_export.config.model import ModelSection, RestoreSection
 from tfserve_export.config.server_ops import known_server
 from tfserve_export.config.steps import Auto, Decode, Step
-from tfserve_export.core.layout import MAX_VERSION
-from tfserve_export.core.paths import CONF, SAMPLE_PREFIX, SAMPLES, Place, Url, local_path, place, source_place
+from tfserve_export.core.paths import CONF, SAMPLE_PREFIX, SAMPLES, Place, Url, place, source_place
 from tfserve_export.core.tolerance import Tolerance
-
-
-def _path(value: Any) -> Any:
-    if value == "":
-        raise ValueError("the path is empty")
-    return local_path(str(value)) if isinstance(value, str | int | Path) else value
 
 
 def _place(value: Any, parse: Callable[[str], Place] = place) -> Place:
@@ -48,11 +41,8 @@ def _option_of(group: str) -> AfterValidator:
     return AfterValidator(listed)
 
 
-LocalPath = Annotated[Path, BeforeValidator(_path)]
 AnyPlace = Annotated[Place, PlainValidator(_place), PlainSerializer(_place_text)]
 SourcePlace = Annotated[Place, PlainValidator(lambda value: _place(value, source_place)), PlainSerializer(_place_text)]
-Alias = Annotated[str, Field(min_length=1)]
-Whole = Annotated[int, Field(ge=0, le=MAX_VERSION)]
 Margin = Annotated[float, Field(ge=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 ExampleShape = tuple[Count | None, ...]
@@ -94,55 +84,6 @@ class InputSection(Section):
         if isinstance(self.features, tuple) and len(set(self.features)) < len(self.features):
             raise ValueError(f"features names a column twice: {list(self.features)}")
         return self
-
-
-class ModelSection(Section):
-    inputs: dict[Alias, str] = {}
-    outputs: dict[Alias, str] = {}
-    constants: dict[str, Any] = {}
-    signature: str | None = None
-    batch: Literal["auto", "loop", "add", "free", "time_major"] | Count = "auto"
-    layers: tuple[Layer, ...] = ()
-    variables: dict[Role, str] = {}
-    target: str | None = Field(default=None, alias="_target_")
-    arguments: dict[str, Any] = {}
-    architecture: LocalPath | None = None
-    code: Annotated[tuple[str, ...], OneOrMore] | None = None
-    lambdas: dict[str, str] | None = None
-    trust: bool = False
-
-    @model_validator(mode="before")
-    @classmethod
-    def _gather_arguments(cls, values: Any) -> Any:
-        """As elsewhere in Hydra, the keys beside `_target_` are its arguments."""
-        if not isinstance(values, dict) or not values.get("_target_"):
-            return values
-        ours = {field.alias or name for name, field in cls.model_fields.items()}
-        # These say how to read a Keras file. With a target there is none to read, so one that is set is an argument.
-        ours -= {key for key in ("architecture", "lambdas", "trust") if values.get(key)}
-        ours -= set() if isinstance(values.get("code"), list | None) else {"code"}
-        theirs = {key: value for key, value in values.items() if key not in ours}
-        arguments = {**values.get("arguments", {}), **theirs}
-        return {key: value for key, value in values.items() if key in ours} | {"arguments": arguments}
-
-    @model_validator(mode="after")
-    def _one_architecture(self) -> Self:
-        if self.layers and self.target:
-            raise ValueError("give layers or _target_, not both")
-        return self
-
-    @property
-    def is_built(self) -> bool:
-        """Whether the recipe gives the architecture, and the source only the weights."""
-        return bool(self.layers or self.target)
-
-
-class RestoreSection(Section):
-    ema: Literal["auto", "require", "never"] = "auto"
-    ema_suffix: Alias = "/ExponentialMovingAverage"
-    step: Literal["latest"] | Whole = "latest"
-    prefix: str = ""
-    rename: dict[str, str] = {}
 
 
 class LabelsSection(Section):

@@ -84,7 +84,7 @@ class Candidate:
 
     def _passed(self, verdict: Verdict) -> Finding:
         total = len(self.source.examples)
-        samples = sum(each.question.origin == "sample" for each in self.source.examples)
+        samples = sum(each.query.origin == "sample" for each in self.source.examples)
         kinds = [counted(samples, "sample")] * bool(samples) + [counted(total - samples, "made-up example")]
         message = f"{listing(self.interface.signature_keys)} as the source on {' and '.join(kinds)}"
         message += ", with the lossy choices applied to both" if self.lossy else ""
@@ -112,7 +112,7 @@ def network_faults(network: Network, evidence: Evidence, standard: Standard) -> 
                 answers = batching.joined([batching.answer(run, row) for row in each_row(inputs)])
             return tokens.expected_blanked(answers, tokens.expected_real(inputs)) if tokens else answers
 
-        ask(evidence.examples[0].question.request)
+        ask(evidence.examples[0].query.request)
         claim = Claim("the network", ask, lambda _, answers: answers)
         replies = compare(evidence, [claim], network.batch_thresholds, standard)
     return replies.verdict().faults

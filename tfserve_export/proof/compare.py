@@ -86,7 +86,7 @@ class _Difference:
 
     def admit(self, answers: Batch, *, is_measured: bool) -> None:
         """Take in answers that the source could as well have given."""
-        for alias, other in self.claim.expected(self.example.question.request, answers).items():
+        for alias, other in self.claim.expected(self.example.query.request, answers).items():
             if other.shape != self.wanted[alias].shape:  # padded for a longer row
                 continue
             if not is_float(other):
@@ -171,7 +171,7 @@ def _differences(
     *,
     poison: bool,
 ) -> list[_Difference]:
-    request = joined([each.question.request for each in group])
+    request = joined([each.query.request for each in group])
 
     def expectation(rows: np.ndarray) -> tuple[Batch, Batch]:
         wanted = claim.expected(take(request, rows), batching.joined([group[row].answers for row in rows]))
@@ -189,7 +189,7 @@ def _differences(
             difference = _Difference(claim, group[row], setting, own[0], own[1], own[2])
             if difference.is_large(tolerance):
                 verdict.unsteady.add(group[row])
-            elif group[row].question.origin != "extreme":
+            elif group[row].query.origin != "extreme":
                 verdict.largest = max([verdict.largest, *difference.largest_gaps().values()])
             differences += [difference] if any(difference.faults()) else []
     return differences

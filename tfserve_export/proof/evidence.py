@@ -16,7 +16,7 @@ from tfserve_export.graph.batching import Batching, Padding, Run
 from tfserve_export.graph.examples import ROWS
 from tfserve_export.graph.execute import RUN_ERRORS, reason
 from tfserve_export.graph.reference import Nudge, Reference
-from tfserve_export.proof.examples import Question
+from tfserve_export.proof.examples import Query
 from tfserve_export.signature.request import Request
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,7 @@ _MAX_BYTES = 256_000_000
 
 @dataclass(frozen=True, eq=False)
 class Example:
-    question: Question
+    query: Query
     answers: Batch  # the model's outputs, for that one row
     input_shapes: dict[str, tuple[int, ...]]  # of what the model was fed
 
@@ -51,28 +51,28 @@ class Evidence:
         groups, padded = defaultdict(list), self.served_batching.padded
         for each in self.examples:
             even = {alias: values for alias, values in each.answers.items() if alias not in padded}
-            groups[shapes_of(each.question.request), shapes_of(even)].append(each)
+            groups[shapes_of(each.query.request), shapes_of(even)].append(each)
         return list(groups.values())
 
     def ordinary(self, count: int) -> list[Example]:
         """The first few, which can share a batch. Where there are samples, no made-up row is among them."""
         first, *others = self.groups()[0]
-        return [first, *(each for each in others if each.question.origin == first.question.origin)][:count]
+        return [first, *(each for each in others if each.query.origin == first.query.origin)][:count]
 
     def ordinary_request(self) -> Batch:
-        rows = [each.question.request for each in self.ordinary(ROWS)]
+        rows = [each.query.request for each in self.ordinary(ROWS)]
         return cycled(joined(rows), max(len(rows), 2))
 
     def model_inputs(self, examples: Sequence[Example]) -> Batch:
-        return self.request.expected_together([each.question.request for each in examples])
+        return self.request.expected_together([each.query.request for each in examples])
 
     def answered_by(self, reference: Reference, request: Request) -> "Evidence":
-        """The same questions, put to a network that takes any batch."""
+        """The same queries, put to a network that takes any batch."""
         batching = Batching(
             padded={alias: replace(each, has_lengths=False) for alias, each in self.batching.padded.items()}
         )
         with reference.running() as run:
-            examples = [_example(run, batching, request, each.question) for each in self.examples]
+            examples = [_example(run, batching, request, each.query) for each in self.examples]
         return Evidence(examples, reference, batching, request)
 
     def nudged(self, draw: int, size: float, examples: Iterable[Example]) -> dict[Example, Batch]:
@@ -97,8 +97,8 @@ def gather(
     references: Iterable[Reference],
     batching: Batching,
     request: Request,
-    first: Sequence[Question],
-    *more: Iterable[Question],
+    first: Sequence[Query],
+    *more: Iterable[Query],
 ) -> Evidence:
     """Ask the first of the references that runs. Each of `more` is asked for as long as its time lasts."""
     cause = "it has no reference"
@@ -106,8 +106,8 @@ def gather(
         try:
             with reference.running() as run:
                 examples = [_example(run, batching, request, each) for each in first]
-                for questions in more:
-                    examples += _answered(run, batching, request, questions)
+                for queries in more:
+                    examples += _answered(run, batching, request, queries)
         except RUN_ERRORS as failure:
             cause = reason(failure)
             log.info("The source does not run as %s: %s", reference.description, cause)
@@ -116,20 +116,20 @@ def gather(
     raise CheckFailed([error("parity", f"The source cannot be asked: {cause}.", "Please report this as a bug.")])
 
 
-def _example(run: Run, batching: Batching, request: Request, question: Question) -> Example:
-    inputs = request.expected(question.request)
-    return Example(question, batching.answer(run, inputs), {alias: values.shape for alias, values in inputs.items()})
+def _example(run: Run, batching: Batching, request: Request, query: Query) -> Example:
+    inputs = request.expected(query.request)
+    return Example(query, batching.answer(run, inputs), {alias: values.shape for alias, values in inputs.items()})
 
 
-def _answered(run: Run, batching: Batching, request: Request, questions: Iterable[Question]) -> Iterator[Example]:
+def _answered(run: Run, batching: Batching, request: Request, queries: Iterable[Query]) -> Iterator[Example]:
     """Those that the source has a finite answer to. The rest are outside of what it was built for."""
     deadline, held = time.monotonic() + SECONDS, 0
-    for count, question in enumerate(questions, 1):
-        for row in filter(None, (question.request, question.milder)):
+    for count, query in enumerate(queries, 1):
+        for row in filter(None, (query.request, query.milder)):
             try:
-                example = _example(run, batching, request, replace(question, request=row, milder=None))
+                example = _example(run, batching, request, replace(query, request=row, milder=None))
             except (*RUN_ERRORS, InputError) as cause:
-                log.info("%s is left out: %s", question.name, reason(cause))
+                log.info("%s is left out: %s", query.name, reason(cause))
                 continue
             if is_finite(example.answers):
                 held += sum(map(_bytes_in, (*row.values(), *example.answers.values())))

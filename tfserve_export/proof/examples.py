@@ -26,7 +26,7 @@ _PHOTO = 1536, 2048  # large enough for every reduced decoding scale
 
 
 @dataclass(frozen=True)
-class Question:
+class Query:
     """One row of a request."""
 
     request: Batch
@@ -35,43 +35,43 @@ class Question:
     milder: Batch | None = None  # what to ask instead, if the source refuses it
 
 
-def samples(verify: VerifySection, request: Request, count: int = MAX_SAMPLES) -> Iterator[Question]:
+def samples(verify: VerifySection, request: Request, count: int = MAX_SAMPLES) -> Iterator[Query]:
     if verify.samples:
         reader = request.reader(verify.label_column)
         for record in islice(sound_records(reader, verify.samples), count):
-            yield Question(stacked([record]), "sample", record.where)
+            yield Query(stacked([record]), "sample", record.where)
 
 
-def first_questions(verify: VerifySection, request: Request) -> list[Question]:
+def first_queries(verify: VerifySection, request: Request) -> list[Query]:
     """A few ordinary rows of one shape. Made-up ones lack the model's own inputs, which only trying it can supply."""
     if not verify.samples:
         rows = request.examples()
-        return [Question(row, "usual") for row in (each_row(rows) if rows else [])]
+        return [Query(row, "usual") for row in (each_row(rows) if rows else [])]
     first, *others = samples(verify, request, ROWS)
     return [first, *takewhile(lambda each: shapes_of(each.request) == shapes_of(first.request), others)]
 
 
-def model_inputs(request: Request, questions: Sequence[Question]) -> Batch:
+def model_inputs(request: Request, queries: Sequence[Query]) -> Batch:
     rows = []
-    for question in questions:
+    for query in queries:
         try:
-            rows.append(request.expected(question.request))
+            rows.append(request.expected(query.request))
         except RUN_ERRORS as cause:
             raise InputError(
-                f"{question.name} cannot be preprocessed: {reason(cause)}. Check it, and preprocess."
+                f"{query.name} cannot be preprocessed: {reason(cause)}. Check it, and preprocess."
             ) from cause
     return request.joined(rows) if rows else {}
 
 
-def completed(request: Request, questions: Sequence[Question], probe: Probe) -> list[Question]:
+def completed(request: Request, queries: Sequence[Query], probe: Probe) -> list[Query]:
     """With what the model was tried on for the inputs that they lack."""
-    given = joined([each.request for each in questions]) if questions else {}
+    given = joined([each.request for each in queries]) if queries else {}
     rows = each_row(request.completed(given, probe.trial.inputs))
-    blanks = [Question({}, "usual")] * len(rows)
-    return [replace(question, request=row) for question, row in zip(questions or blanks, rows, strict=True)]
+    blanks = [Query({}, "usual")] * len(rows)
+    return [replace(query, request=row) for query, row in zip(queries or blanks, rows, strict=True)]
 
 
-def made_up(network: Network, request: Request, probe: Probe, ordinary: Batch) -> Iterator[Question]:
+def made_up(network: Network, request: Request, probe: Probe, ordinary: Batch) -> Iterator[Query]:
     """`ordinary` is a row that the source accepts."""
     like = each_row(probe.trial.inputs)[0]
     for_the_model = {
@@ -81,10 +81,10 @@ def made_up(network: Network, request: Request, probe: Probe, ordinary: Batch) -
         # Integers are often lengths or indices, so one that is out of range must not cost the other inputs their turn.
         integers = {alias: values for alias, values in ordinary.items() if values.dtype.kind in "iu"}
         milder = row.values | integers if 0 < len(integers) < len(ordinary) else None
-        yield Question(row.values, "usual" if row.is_usual else "extreme", milder=milder)
+        yield Query(row.values, "usual" if row.is_usual else "extreme", milder=milder)
 
 
-def with_large_photos(ordinary: Batch) -> list[Question]:
+def with_large_photos(ordinary: Batch) -> list[Query]:
     """For `optimize.fast_decode`, which leaves small images as they are."""
     firsts = {alias: values.flat[0] for alias, values in ordinary.items() if values.dtype == object}
     images = [alias for alias, first in firsts.items() if first.startswith(_IMAGE_STARTS) or first[8:12] == b"WEBP"]
@@ -93,8 +93,6 @@ def with_large_photos(ordinary: Batch) -> list[Question]:
     rng = np.random.default_rng(0)
     photos = [made_up_jpeg(rng, _PHOTO[0] // share, _PHOTO[1] // share) for share in (1, 1, 2)]
     return [
-        Question(
-            ordinary | {alias: np.full(ordinary[alias].shape, np.array(photo, object)) for alias in images}, "usual"
-        )
+        Query(ordinary | {alias: np.full(ordinary[alias].shape, np.array(photo, object)) for alias in images}, "usual")
         for photo in photos
     ]

@@ -55,28 +55,28 @@ def bfloat16_effect(exact: Evidence, model: LoadedModel, interface: Interface, v
     message += f"; {changed} of {counted(total, 'answer')} changed, and bfloat16's default limit is {allowed}"
     if changed > allowed:
         return error("lossy", f"{message}.", "Use optimize=exact, or set a limit of your own: verify.max_lossy_change.")
-    if judged[0].example.question.origin != "sample":
+    if judged[0].example.query.origin != "sample":
         return warning("lossy", f"{message}.", "The examples are made up. Give real ones in verify.samples.")
     return ok("lossy", message)
 
 
 def _reply(example: Example, interface: Interface) -> Batch:
-    return interface.expected(DEFAULT_SIGNATURE, example.question.request, example.answers)
+    return interface.expected(DEFAULT_SIGNATURE, example.query.request, example.answers)
 
 
 def _asked(exact: Evidence, model: LoadedModel, interface: Interface) -> Iterator[_Pair]:
     """Every example alone, and the first few in one batch too, since other kernels run then."""
     batches = [[each] for each in exact.examples] + ([] if exact.served_batching.padded else [exact.ordinary(ROWS)])
     for batch in batches:
-        replies = model.run(joined([each.question.request for each in batch]), interface.key)
+        replies = model.run(joined([each.query.request for each in batch]), interface.key)
         for example, reply in zip(batch, each_row(replies), strict=True):
-            expected = interface.expected(interface.key, example.question.request, example.answers)
+            expected = interface.expected(interface.key, example.query.request, example.answers)
             yield _Pair(example, interface.comparable(expected), interface.comparable(reply))
 
 
 def _judged(pairs: list[_Pair]) -> list[_Pair]:
     """The user's samples, or without any, the made-up rows that are like the model's own data."""
-    return [each for each in pairs if each.example.question.origin == pairs[0].example.question.origin]
+    return [each for each in pairs if each.example.query.origin == pairs[0].example.query.origin]
 
 
 def _described(pairs: list[_Pair], answer: Answer | None) -> str:
@@ -86,7 +86,7 @@ def _described(pairs: list[_Pair], answer: Answer | None) -> str:
     if answer and answer.is_a_class:
         changed = len({each.example for each in judged if _best(each.exact, answer) != _best(each.lossy, answer)})
         message += f", and the best class on {changed} of {counted(len({each.example for each in judged}), 'example')}"
-    if judged[0].example.question.origin != "sample" and widest > 2 * change:
+    if judged[0].example.query.origin != "sample" and widest > 2 * change:
         message += f" (by up to {widest:.2g} on inputs of other magnitudes; verify.samples would settle it)"
     return message
 
@@ -104,7 +104,7 @@ def _largest_change(pairs: list[_Pair]) -> float:
 
 def _spans(pairs: list[_Pair]) -> dict[str, float]:
     """For each float output, from its least value to its greatest, so that an offset hides no change."""
-    replies = [each.exact for each in pairs if each.example.question.origin != "extreme"]
+    replies = [each.exact for each in pairs if each.example.query.origin != "extreme"]
     floats = [alias for alias, values in replies[0].items() if is_float(values)]
     ends = {
         alias: [end(each[alias]) for each in replies if each[alias].size for end in (np.min, np.max)]
@@ -134,7 +134,7 @@ def _has_changed(pair: _Pair, spans: dict[str, float], atol: float, interface: I
 
 def _turns_a_clear_class(pair: _Pair, answer: Answer, spans: dict[str, float]) -> bool:
     """Any rounding turns a near tie, and the class of a made-up row says little."""
-    if pair.example.question.origin != "sample" or _best(pair.exact, answer) == _best(pair.lossy, answer):
+    if pair.example.query.origin != "sample" or _best(pair.exact, answer) == _best(pair.lossy, answer):
         return False
     shape = pair.exact[answer.output].shape
     scores = {alias: np.sort(pair.exact[alias], None) for alias in spans if pair.exact[alias].shape == shape}

@@ -89,9 +89,9 @@ class Prover:
         write_saved_model(servable, folder, constants=self.optimize.rewrite, collections=is_cloud_ml)
         own = {key: servable.signatures[key].method for key in self.interface.signature_keys[1:]}
         write_warmup(folder, self._requests(candidate), own, self.serving.warmup_batches)
-        reply = self.interface.expected(DEFAULT_SIGNATURE, first.question.request, first.answers)
+        reply = self.interface.expected(DEFAULT_SIGNATURE, first.query.request, first.answers)
         ports = servable.signatures[DEFAULT_SIGNATURE].outputs
-        write_sample(folder, first.question.request, {alias: ports[alias].array(each) for alias, each in reply.items()})
+        write_sample(folder, first.query.request, {alias: ports[alias].array(each) for alias, each in reply.items()})
         return servable
 
     def _checked(self, candidate: Candidate, servable: Servable, folder: Path) -> Proved:

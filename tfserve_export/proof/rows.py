@@ -27,7 +27,7 @@ def settled_batching(network: Network, evidence: Evidence, choice: str | int, to
     if choice == "loop":
         return replace(batching, mixing="model.batch is loop")
     network = put_rows_first(replace(network, batching=batching))
-    inputs = evidence.model_inputs([each for each in evidence.groups()[0] if each.question.origin != "extreme"][:ROWS])
+    inputs = evidence.model_inputs([each for each in evidence.groups()[0] if each.query.origin != "extreme"][:ROWS])
     cause = None if choice == "free" else why_rows_may_mix(network, inputs, batching.rows)
     is_suspect = (cause or choice == "free") and not network.of_type(*_MADE_FOR_ONE_ROW)
     # Then the model means something by its batch, as batch norm in training mode does, and a loop would hide that.

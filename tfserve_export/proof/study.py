@@ -7,6 +7,7 @@ from itertools import chain, islice
 from tfserve_export.config.schema import SignatureSection, VerifySection
 from tfserve_export.core.findings import Finding, ok, warning
 from tfserve_export.core.phrases import listing
+from tfserve_export.core.questions import Question
 from tfserve_export.graph.batching import Batching
 from tfserve_export.graph.examples import Trial
 from tfserve_export.graph.network import Network
@@ -19,7 +20,6 @@ from tfserve_export.passes.repair.precision import narrow_types
 from tfserve_export.proof import examples
 from tfserve_export.proof.compare import Standard
 from tfserve_export.proof.evidence import Evidence, gather
-from tfserve_export.proof.own_scaling import scaling_findings
 from tfserve_export.proof.padding import with_padding_proved
 from tfserve_export.proof.probe import declared_batching, declared_padding, probe
 from tfserve_export.proof.rows import settled_batching, with_uneven_outputs_padded, without_rows_that_break_a_batch
@@ -27,7 +27,6 @@ from tfserve_export.proof.time_major import found_time_major, stated_time_major
 from tfserve_export.signature.heads.base import ModelOutputs
 from tfserve_export.signature.inputs import make_input
 from tfserve_export.signature.inputs.base import InputSettings
-from tfserve_export.signature.inputs.pixels import Pixels
 from tfserve_export.signature.request import Request
 from tfserve_export.sources.load import Trained
 
@@ -41,6 +40,7 @@ class Study:
     standard: Standard
     parses_examples: bool  # whether all that the model takes is a serialised tf.Example
     findings: list[Finding]
+    questions: list[Question]
 
 
 def study(
@@ -67,7 +67,7 @@ def study(
         settings.given.defaults,
     )
 
-    first = examples.first_questions(verify, request)
+    first = examples.first_queries(verify, request)
     probed = probe(network, examples.model_inputs(request, first))
     network = replace(network, batching=probed.batching)
     request = replace(request, ports=network.batched_inputs())
@@ -89,8 +89,6 @@ def study(
         evidence.request, front=make_input(settings, as_declared) if settings.fast_decode else request.front
     )
     findings += [_on_reference(evidence.reference), *_idle_inputs(network), *_weak_evidence(evidence)]
-    if isinstance(request.front, Pixels):
-        findings += scaling_findings(network, request.front, settings.steps, takes_files=settings.given.kind == "jpeg")
     if time_major and batch == "auto":
         message = (
             f"Took {listing(sorted(time_major.time_major))} for time-major, so requests send it with the rows first."
@@ -110,6 +108,7 @@ def study(
         Standard(verify.tolerance, narrow),
         served.front is None and parser_of(network) is not None,
         (served.front.findings if served.front else []) + findings,
+        served.front.questions if served.front else [],
     )
 
 

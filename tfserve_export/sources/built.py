@@ -6,7 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfserve_export.config.schema import InputSection, ModelSection, RestoreSection
+from tfserve_export.config.model import ModelSection, RestoreSection
+from tfserve_export.config.schema import InputSection
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.tensors import Shape, Spec
 from tfserve_export.graph.build import flat_graph, placeholders

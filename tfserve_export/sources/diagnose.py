@@ -9,7 +9,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfserve_export.config.schema import InputSection, RestoreSection
+from tfserve_export.config.model import RestoreSection
+from tfserve_export.config.schema import InputSection
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.phrases import listing, shape_text, yaml_text
 from tfserve_export.core.tensors import Shape

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
-from tfserve_export.config.schema import InputSection, ModelSection
+from tfserve_export.config.model import ModelSection
+from tfserve_export.config.schema import InputSection
 from tfserve_export.core.errors import CheckFailed, InputError
 from tfserve_export.core.findings import Finding, error, warning
 from tfserve_export.core.phrases import counted, listing, recipe_advice, yaml_text

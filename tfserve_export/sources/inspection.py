@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tfserve_export.config.schema import InputSection, ModelSection, RestoreSection
+from tfserve_export.config.model import ModelSection, RestoreSection
+from tfserve_export.config.schema import InputSection
 from tfserve_export.core.tensors import Port, Shape
 from tfserve_export.graph import dropout
 from tfserve_export.graph.branches import with_branches_resolved

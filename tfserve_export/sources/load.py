@@ -7,11 +7,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from tfserve_export.config.schema import InputSection, ModelSection, RestoreSection
+from tfserve_export.config.model import ModelSection, RestoreSection
+from tfserve_export.config.schema import InputSection
 from tfserve_export.core import layout
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.findings import Finding, warning
 from tfserve_export.core.paths import SAMPLES
+from tfserve_export.core.questions import Question
 from tfserve_export.core.scores import Loss
 from tfserve_export.core.tensors import DEFAULT_SIGNATURE
 from tfserve_export.graph.network import Network
@@ -58,6 +60,7 @@ class Trained:
     provenance: Provenance
     origins: dict[str, Origin]
     findings: list[Finding]
+    questions: list[Question]
     uneven: list[str]  # the outputs that were ragged or sparse
     signature_key: str | None  # of the signature that the recipe starts from
     signatures: dict[str, Stated]
@@ -109,6 +112,7 @@ def _taken(
         provenance,
         restored.origins,
         findings,
+        source.questions,
         [
             alias
             for alias, tensor in part.endpoints.outputs.items()

@@ -11,6 +11,7 @@ from tfserve_export.core import layout
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.findings import Finding
 from tfserve_export.core.phrases import did_you_mean
+from tfserve_export.core.questions import Question
 from tfserve_export.core.scores import Loss
 from tfserve_export.core.tensors import PREDICT, Shape
 from tfserve_export.graph.files import file_within
@@ -72,6 +73,7 @@ class Source:
     losses: dict[str, Loss] = field(default_factory=dict)  # by tensor
     unstated: dict[str, list[str]] = field(default_factory=dict)  # the calls of Lambda layers that only stand in
     findings: list[Finding] = field(default_factory=list)
+    questions: list[Question] = field(default_factory=list)
 
     # How the source can answer by itself, to be the reference of the proof.
     own_reference: Callable[[Selection], Reference | None] = lambda _: None  # where its framework runs it

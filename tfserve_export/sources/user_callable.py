@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfserve_export.config.schema import ModelSection
+from tfserve_export.config.model import ModelSection
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.phrases import listing
 from tfserve_export.graph.build import Tensors

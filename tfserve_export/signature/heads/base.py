@@ -8,6 +8,7 @@ from tfserve_export.config.schema import HeadSection, LabelsSection
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.findings import Finding, warning
 from tfserve_export.core.phrases import counted, listing
+from tfserve_export.core.questions import Question
 from tfserve_export.core.scores import Answer, Loss
 from tfserve_export.core.tensors import Batch
 from tfserve_export.core.tolerance import is_float
@@ -89,6 +90,9 @@ class Head(ABC):
         changed = self.output.model_dump(exclude_defaults=True)
         if idle := [f"output.{key}" for key in changed if key not in {*_KEYS_OF_ALL, *self.keys}]:
             return [warning("output", f"output={self.output.kind} makes no use of {listing(idle)}.", "Check the head.")]
+        return []
+
+    def questions(self) -> list[Question]:
         return []
 
     def _require_labels_for(self, classes: int) -> None:

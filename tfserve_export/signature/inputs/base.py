@@ -12,6 +12,7 @@ from tfserve_export.config.steps import Step
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.findings import Finding
 from tfserve_export.core.phrases import listing
+from tfserve_export.core.questions import Question
 from tfserve_export.core.tensors import Batch, Port, Spec
 from tfserve_export.graph.build import Tensors
 from tfserve_export.graph.variety import Varied
@@ -36,6 +37,7 @@ class Input(ABC):
     def __init__(self, ports: Mapping[str, Port]) -> None:
         self.ports = ports  # the model's inputs that it fills
         self.findings: list[Finding] = []
+        self.questions: list[Question] = []
 
     @abstractmethod
     def convert(self, request: Tensors) -> Tensors:

@@ -7,7 +7,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfserve_export.config.schema import InputSection, ModelSection
+from tfserve_export.config.model import ModelSection
+from tfserve_export.config.schema import InputSection
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.findings import warning
 from tfserve_export.core.phrases import listing

@@ -12,7 +12,7 @@ from typing import Any
 
 import h5py
 
-from tfserve_export.config.schema import ModelSection
+from tfserve_export.config.model import ModelSection
 from tfserve_export.core.errors import ExportError, InputError
 from tfserve_export.core.tensors import Shape
 from tfserve_export.graph.execute import reason

@@ -1,0 +1,64 @@
+"""What the evidence leaves open. A stage returns its questions, and nothing is published until the recipe answers."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from tfserve_export.core.errors import ExportError, InputError
+from tfserve_export.core.phrases import counted
+
+
+@dataclass(frozen=True)
+class Question:
+    """A fact whose possible readings give different replies."""
+
+    key: str  # of the configuration, which settles it
+    seen: str  # the evidence, in whole sentences
+    readings: Mapping[str, str]  # by each value as it is typed: when that one is right
+
+    def lines(self) -> list[str]:
+        """One for each reading, to add to the command."""
+        settings = {f"{self.key}={value}": meaning for value, meaning in self.readings.items()}
+        width = max(map(len, settings))
+        return [f"{setting:<{width}}  # {meaning}" for setting, meaning in settings.items()]
+
+    def __str__(self) -> str:
+        return "\n".join([self.seen, *(f"  {line}" for line in self.lines())])
+
+
+class OpenQuestions(InputError):
+    """The model can be read in ways that give different replies, and the recipe does not say which is meant."""
+
+    def __init__(self, questions: Iterable[Question]) -> None:
+        first_of_each_key: dict[str, Question] = {}
+        for question in questions:
+            first_of_each_key.setdefault(question.key, question)
+        self.questions = list(first_of_each_key.values())
+        super().__init__(self.questions)
+
+    def __str__(self) -> str:
+        heading = (
+            f"The evidence leaves {counted(len(self.questions), 'question')} open, so nothing was published. "
+            "Add the line that is true to the command, or set its key in the recipe."
+        )
+        return "\n\n".join([heading, *map(str, self.questions)])
+
+
+def require_answers(questions: Sequence[Question]) -> None:
+    if questions:
+        raise OpenQuestions(questions)
+
+
+@contextmanager
+def still_open(questions: Sequence[Question]) -> Iterator[None]:
+    """For work that goes on with a provisional reading, to find every question in one run.
+
+    That work may fail only because the reading is wrong, so the questions are reported in place of its failure.
+    """
+    try:
+        yield
+    except OpenQuestions as more:
+        raise OpenQuestions([*questions, *more.questions]) from None
+    except ExportError:
+        require_answers(questions)
+        raise
