@@ -165,6 +165,7 @@ class VerifySection(Section):
     atol: Margin = Tolerance.atol
     rtol: Margin = Tolerance.rtol
     samples: LocalPath | None = None
+    publish_samples: bool = False
     label_column: str = "label"
     min_accuracy: Fraction | None = None
     max_error: Margin | None = None
