@@ -22,6 +22,7 @@ class ModelSection(Section):
     code: Annotated[tuple[str, ...], OneOrMore] | None = None
     lambdas: dict[str, str] | None = None
     trust: bool = False
+    written_for: Literal["keras2", "keras3"] | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -33,6 +34,8 @@ class ModelSection(Section):
         # These say how to read a Keras file. With a target there is none to read, so one that is set is an argument.
         ours -= {key for key in ("architecture", "lambdas", "trust") if values.get(key)}
         ours -= set() if isinstance(values.get("code"), list | None) else {"code"}
+        if values.get("written_for") not in (None, "keras2", "keras3"):
+            ours.remove("written_for")
         theirs = {key: value for key, value in values.items() if key not in ours}
         arguments = {**values.get("arguments", {}), **theirs}
         return {key: value for key, value in values.items() if key in ours} | {"arguments": arguments}

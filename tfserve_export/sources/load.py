@@ -22,7 +22,7 @@ from tfserve_export.sources import open_source
 from tfserve_export.sources.built import with_architecture
 from tfserve_export.sources.extract import extract
 from tfserve_export.sources.graph_reference import graph_references
-from tfserve_export.sources.keras import source_in_memory
+from tfserve_export.sources.keras.as_source import source_in_memory
 from tfserve_export.sources.locate import Location
 from tfserve_export.sources.restore import Origin, restore
 from tfserve_export.sources.source import Selection, Source

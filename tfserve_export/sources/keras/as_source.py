@@ -1,0 +1,133 @@
+"""Make a source of a model that is a Python object: its trace, its weights and its reference."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import tensorflow as tf
+
+from tfserve_export.config.schema import InputSection
+from tfserve_export.core.errors import InputError
+from tfserve_export.core.findings import warning
+from tfserve_export.core.phrases import listing
+from tfserve_export.core.tensors import LENGTHS, Spec, as_array
+from tfserve_export.graph.execute import reason
+from tfserve_export.graph.reference import Reference
+from tfserve_export.sources.built import input_specs
+from tfserve_export.sources.keras.averages import averages
+from tfserve_export.sources.keras.calls import keras_caller, module_caller
+from tfserve_export.sources.keras.losses import losses_by_output
+from tfserve_export.sources.keras.rebuild import library_of, raise_ours_behind
+from tfserve_export.sources.keras.reference import KerasReference, keras_reference
+from tfserve_export.sources.keras.trace import Traced, trace
+from tfserve_export.sources.locate import Location
+from tfserve_export.sources.source import SavedAs, Selection, Source
+from tfserve_export.sources.store import Store
+
+
+def source_in_memory(model: Any, given: InputSection) -> Source:
+    if (keras := library_of(model)) is None:
+        if not isinstance(model, tf.Module) and not hasattr(model, "signatures"):
+            raise InputError(f"model= takes a Keras model or a tf.Module, not {type(model).__name__}.")
+        traced = traced_by(module_caller(model, stated_inputs(given)))
+        return as_source(Location.in_memory(getattr(model, "name", "model")), "tf.Module in memory", traced, {}, None)
+    first = next(iter(getattr(model, "_layers", [])), None)  # a Sequential model's input layer, which .layers hides
+    is_input = isinstance(model, keras.Sequential) and isinstance(first, keras.layers.InputLayer)
+    layers = [{"class_name": "InputLayer", "config": {"name": first.name}}] if first and is_input else []
+    traced = traced_model(model, {"class_name": "Sequential", "config": {"layers": layers}}, given)
+    optimizer = getattr(model, "optimizer", None)
+    loss = tf.nest.map_structure(partial(loss_as_saved, keras), getattr(model, "loss", None))
+    step = getattr(optimizer, "iterations", None)
+    location = Location.in_memory(model.name, None if step is None else int(step))
+    return as_source(
+        location,
+        f"Keras {keras.__version__} model in memory",
+        traced,
+        averages(model, optimizer, traced.trainable),
+        loss,
+    )
+
+
+def as_source(
+    location: Location,
+    kind: str,
+    traced: Traced,
+    averaged: Mapping[str, Any],
+    loss: Any,
+    *,
+    reference_model: Traced | None = None,
+    shared: Sequence[str] = (),
+) -> Source:
+    """The traced model as a source, with itself as the reference unless there is a `reference_model`.
+
+    That is the same model loaded in another way, with the same names for its ports, layers and variables.
+    `shared` says, in clauses for the report, what the reference has in common with the export.
+    """
+    shadows = {name: f"{name}/optimizer_average" for name in averaged}
+    tensors = traced.variables | {shadows[name]: tf.constant(value) for name, value in averaged.items()}
+    shapes = {key: tuple(tensor.shape) for key, tensor in tensors.items()}
+    store = Store(
+        shapes, lambda key, _: as_array(tensors[key].numpy()), shadows=shadows, optimizer_averages={*shadows.values()}
+    )
+    outputs, caller = traced.endpoints.outputs, traced.caller
+    source = Source(
+        location,
+        kind,
+        traced.graph,
+        store,
+        {"model": replace(traced.endpoints, uneven=[outputs[name] for name in traced.uneven])},
+        traced.layer_calls,
+        saved_as={name: SavedAs(name) for name in traced.variables},
+        trainable=set(traced.trainable),
+        losses={outputs[name]: each for name, each in losses_by_output(loss, traced.output_order).items()},
+        own_reference=partial(_reference, traced, store, reference_model, shared),
+        graph_description="the graph that tracing it gives does",
+    )
+    if caller.ragged and not caller.takes_lengths:
+        message = f"The model takes {listing(caller.ragged)} as ragged, but gets it dense, so padding counts as data."
+        remedy = f"To send padded rows, set input.lengths=true, which adds {caller.ragged[0]}{LENGTHS}."
+        source.findings.append(warning("signature", message, remedy))
+    return source
+
+
+def traced_model(model: Any, config: Mapping[str, Any], given: InputSection) -> Traced:
+    caller = keras_caller(model, config, stated_inputs(given), takes_lengths=given.lengths)
+    try:
+        return traced_by(caller)
+    except InputError:
+        if not caller.ragged or caller.takes_lengths:
+            raise
+    return traced_by(replace(caller, takes_lengths=True))  # it has layers that work on ragged tensors alone
+
+
+def traced_by(caller: Any) -> Traced:
+    try:
+        return trace(caller)
+    except Exception as cause:  # Keras raises whatever its layers do
+        raise_ours_behind(cause)
+        takes = listing(f"{name} {spec}" for name, spec in caller.specs.items())
+        raise InputError(f"The model cannot be traced on {takes}: {reason(cause)}.") from cause
+
+
+def stated_inputs(given: InputSection) -> dict[str, Spec]:
+    return input_specs(given, None) if given.shape or given.image_size or given.features else {}
+
+
+def loss_as_saved(keras: Any, loss: Any) -> Any:
+    if isinstance(loss, keras.losses.Loss):
+        return {"class_name": type(loss).__name__, "config": loss.get_config()}
+    return getattr(loss, "__name__", loss)
+
+
+def _reference(
+    traced: Traced, store: Store, reference_model: Traced | None, shared: Sequence[str], selection: Selection
+) -> Reference | None:
+    description = "Keras calls it" if traced.caller.layers else "Python calls it"
+    reference = keras_reference(traced, store, description, selection)
+    if not isinstance(reference, KerasReference):
+        return None
+    if reference_model:
+        reference = replace(reference, traced=reference_model)
+    reference.edits = [*reference.edits, *shared]
+    return reference
