@@ -1,7 +1,7 @@
 defaults:
   - schema # every key with its default, from tfserve_export/config/schema.py
   - input: tensor
-  - preprocess: none
+  - preprocess: null
   - output: raw
   - target: tf_serving
   - optimize: exact

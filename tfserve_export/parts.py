@@ -11,15 +11,16 @@ from tfserve_export.config.schema import Config
 from tfserve_export.config.server_ops import decodes_webp
 from tfserve_export.core import layout
 from tfserve_export.core.errors import CheckFailed, ExportError, InputError
-from tfserve_export.core.findings import Finding, warning
+from tfserve_export.core.findings import Finding, error, has_errors, warning
 from tfserve_export.core.phrases import listing
-from tfserve_export.core.questions import require_answers, still_open
+from tfserve_export.core.questions import ACCEPT, Question, require_answers, still_open
 from tfserve_export.core.tensors import DEFAULT_SIGNATURE, PREDICT
 from tfserve_export.graph.network import Network
 from tfserve_export.passes import passes_for
 from tfserve_export.passes.manager import PassManager, run_passes
 from tfserve_export.proof.candidate import Candidate
-from tfserve_export.proof.own_scaling import scaling_findings
+from tfserve_export.proof.own_replies import OwnReplies
+from tfserve_export.proof.own_scaling import judge_scaling
 from tfserve_export.proof.preprocessing import best_pipeline, better_preset, starting_point
 from tfserve_export.proof.prove import Proved, Prover
 from tfserve_export.proof.rows import rows_findings
@@ -52,12 +53,14 @@ class Part:
         inputs = _input_settings(config)
         with still_open(trained.questions):
             known = study(trained, config.model.batch, inputs, config.signature, config.verify, config.optimize.compute)
-        if isinstance(front := known.evidence.request.front, Pixels):
-            scaling = scaling_findings(
-                known.outputs.network, front, inputs.steps, takes_files=inputs.given.kind == "jpeg"
-            )
-            known = replace(known, findings=known.findings + scaling)
         questions = trained.questions + known.questions
+        front = known.evidence.request.front
+        if isinstance(front, Pixels):
+            findings, more = judge_scaling(
+                known.outputs.network, front, inputs.steps, is_stated=config.states_preprocess
+            )
+            known, questions = replace(known, findings=known.findings + findings), questions + more
+        questions = _unanswered(questions, config.verify)
         with still_open(questions):
             settings = HeadSettings(config.output, labels, config.labels, config.signature.methods)
             head = make_head(settings, known.outputs)
@@ -75,6 +78,14 @@ class Part:
         best, finding = best_pipeline(first._passes().faithful_network(), first.interface, inputs, config.verify)
         trained = replace(trained, findings=[*trained.findings, finding])
         return cls.studied(trained, config.model_copy(update={"preprocess": best.steps}), labels)
+
+    def held_to_own_replies(self) -> "Part":
+        """Raises CheckFailed unless it answers as `verify.expected` and `verify.reference` say."""
+        own = OwnReplies(self.known.evidence, self.interface, self.known.standard, self.config.verify)
+        findings = self.known.findings + own.findings()
+        if has_errors(findings):
+            raise CheckFailed(self.trained.findings + findings + self.interface.head.findings())
+        return replace(self, known=replace(self.known, evidence=own.evidence, findings=findings))
 
     def tuned(self, progress: Progress) -> "Part":
         """With the choice that `optimize.tune` makes in its place."""
@@ -105,6 +116,9 @@ class Part:
         A trial is one job of a sweep. It is timed, and leaves the costly race of presets to the export of the winner.
         """
         config, known, passes = self.config, self.known, self._passes()
+        if is_trial:  # a sweep ranks a job that scores nothing, and does not ask about it
+            verify = config.verify.model_copy(update={"accept": schema.AcceptSection(score=True)})
+            config = config.model_copy(update={"verify": verify})
         settings = config.optimize, config.target, config.serving, config.verify
         promises = Promises.of_config(config.as_data(), self.interface.answer())
         prover = Prover(
@@ -115,11 +129,15 @@ class Part:
             proved = prover.prove(passes, folder)
         except CheckFailed as failure:
             was_scored = any(each.check in ("accuracy", "error") for each in failure.findings)
-            advice = self._on_preprocess(passes.faithful_network()) if was_scored else []
+            doubts = self._on_preprocess(passes.faithful_network()) if was_scored else []
+            advice = [
+                error("preprocess", each.seen, "Check what training did, or use preprocess=auto.") for each in doubts
+            ]
             raise CheckFailed(findings + passes.findings + failure.findings + advice) from None
         findings += passes.findings + rows_findings(known.batching, proved.candidate.network, config.model.batch)
-        advice = self._on_preprocess(proved.candidate.faithful) if "samples" in proved.metrics and not is_trial else []
-        return replace(proved, checks=findings + proved.checks + advice)
+        if "samples" in proved.metrics and not is_trial:
+            require_answers(self._on_preprocess(proved.candidate.faithful))
+        return replace(proved, checks=findings + proved.checks)
 
     def _passes(self) -> PassManager:
         config, evidence = self.config, self.known.evidence
@@ -134,16 +152,25 @@ class Part:
         network, front = replace(self.trained.network, batching=self.known.batching), self.interface.request.front
         return PassManager(listed, front.with_known_size(network) if isinstance(front, Pixels) else network)
 
-    def _on_preprocess(self, network: Network) -> list[Finding]:
-        if not isinstance(self.interface.request.front, Pixels):
+    def _on_preprocess(self, network: Network) -> list[Question]:
+        if not isinstance(self.interface.request.front, Pixels) or self.config.verify.accept.preprocess:
             return []
         return better_preset(network, self.interface, _input_settings(self.config), self.config.verify)
 
 
 def _input_settings(config: Config) -> InputSettings:
     return InputSettings(
-        config.input, config.preprocess, config.optimize.fast_decode, decodes_webp(config.target.version)
+        config.input,
+        config.preprocess,
+        fast_decode=config.optimize.fast_decode,
+        webp=decodes_webp(config.target.version),
+        in_examples=set(config.signature.methods) != {"predict"},
     )
+
+
+def _unanswered(questions: Sequence[Question], verify: schema.VerifySection) -> list[Question]:
+    accepted = [f"{ACCEPT}.{topic}" for topic, is_accepted in verify.accept if is_accepted]
+    return [question for question in questions if question.key not in accepted]
 
 
 def kept_signatures(main: Part, progress: Progress) -> tuple[list[Candidate], list[Finding]]:

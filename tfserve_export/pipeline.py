@@ -48,7 +48,7 @@ def run(
             trained = _loaded(config, model, copies)
 
             progress("Recording the source's answers")
-            main = Part.studied(trained, config, labels).tuned(progress)
+            main = Part.studied(trained, config, labels).held_to_own_replies().tuned(progress)
             kept, findings = kept_signatures(main, progress)
 
         name = config.name or trained.name

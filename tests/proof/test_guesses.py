@@ -1,4 +1,4 @@
-"""What the export takes a model to mean, and whether it says so."""
+"""What the export takes a model to mean, and when it asks."""
 
 import keras
 import numpy as np
@@ -6,8 +6,8 @@ import pytest
 import tensorflow as tf
 import tf_keras
 
-from support import messages, random, rows, save_frozen, save_model, served, signature_of, v1, variable
-from tfserve_export import CheckFailed
+from support import asked, messages, random, rows, save_frozen, save_model, served, signature_of, v1, variable
+from tfserve_export import CheckFailed, InputError
 
 X, W = random(4, 3), random(3, 1, seed=1)
 
@@ -31,6 +31,7 @@ def frozen(build, x=rows):
         lambda x: tf.exp(tf.nn.log_softmax(x))[:, 1:2],
         lambda x: tf.sigmoid(x) @ [[0.2], [0.3], [0.5]],
         lambda x: tf.reduce_max(tf.sigmoid(x), 1),
+        lambda x: tf.sigmoid(x[:, :1]) * tf.sigmoid(x @ W) + (1 - tf.sigmoid(x[:, :1])) * tf.sigmoid(x[:, 1:2]),
     ],
 )
 def test_probabilities_are_told_from_the_graph(export, probability):
@@ -38,13 +39,33 @@ def test_probabilities_are_told_from_the_graph(export, probability):
     np.testing.assert_allclose(
         served(result.path, x=X)["score"].ravel(), np.ravel(probability(tf.constant(X))), atol=1e-6
     )
-    assert "took y for probabilities, since the graph keeps it within 0..1" in messages(result.checks, "ok")
+    assert "took y for probabilities, since the graph keeps it" in messages(result.checks, "ok")
 
 
-def test_probabilities_that_only_examples_show_are_a_guess(export):
-    result = export("output=binary", **frozen(lambda x: tf.sin(x @ W) * tf.sin(x @ W)))
-    np.testing.assert_allclose(served(result.path, x=X)["score"], np.sin(X @ W) ** 2, atol=1e-6)
-    assert "which is a guess" in messages(result.checks, "warning")
+def test_probabilities_that_only_examples_show_are_asked_about(export):
+    recipe = frozen(lambda x: tf.sin(x @ W) * tf.cos(x @ W) / 2 + tf.sin(x @ W * 3) / 1e3 + 0.3 + (x @ W - x @ W))
+    assert "stayed within 0..1" in asked(export, "output=binary", **recipe)["output.given"].seen
+    result = export("output=binary", "output.given=probabilities", **recipe)
+    wanted = np.sin(2 * X @ W) / 4 + np.sin(X @ W * 3) / 1e3 + 0.3
+    np.testing.assert_allclose(served(result.path, x=X)["score"], wanted, atol=1e-6)
+
+
+def test_an_argmax_is_not_squashed(export):
+    two = frozen(lambda x: tf.cast(tf.argmax(x[:, :2], 1), tf.float32))
+    assert served(export("output=binary", **two).path, x=X)["score"].ravel().tolist() == X[:, :2].argmax(1).tolist()
+    with pytest.raises(InputError, match="holds the indices of classes"):
+        export("output=binary", **frozen(lambda x: tf.cast(tf.argmax(x, 1), tf.float32)))
+
+
+def test_labels_name_the_indices_of_a_model_that_ranks_by_itself(export):
+    def build():
+        scores, ids = tf.math.top_k(tf.nn.softmax(x := rows()), 3)
+        return {"x": x}, {"best": scores, "ids": ids}
+
+    recipe = {"source": save_model(build), "labels": {"names": ["a", "b", "c"]}}
+    assert served(export(**recipe).path, x=[[1, 3, 2]])["classes"].tolist() == [[b"b", b"c", b"a"]]
+    with pytest.raises(InputError, match="ranks best by itself"):
+        export("output=top_k", **recipe)
 
 
 def test_logits_that_look_like_probabilities_on_small_inputs(export):
@@ -56,8 +77,7 @@ def test_logits_that_look_like_probabilities_on_small_inputs(export):
 def test_a_log_probability_and_a_sum_of_probabilities(export):
     result = export("output=binary", **frozen(lambda x: tf.nn.log_softmax(x)[:, 1:2]))
     np.testing.assert_allclose(served(result.path, x=X)["score"], tf.nn.softmax(X)[:, 1:2], atol=1e-6)
-    summed = export("output=top_k", **frozen(lambda x: tf.nn.softmax(x) + tf.nn.softmax(-x)))
-    assert "Added a softmax to y, which is a guess" in messages(summed.checks, "warning")
+    assert "output.given" in asked(export, "output=top_k", **frozen(lambda x: tf.nn.softmax(x) + tf.nn.softmax(2 * x)))
 
 
 def test_classes_are_ranked_where_their_probabilities_have_all_become_zero(export):
@@ -85,11 +105,11 @@ def test_each_output_follows_its_own_loss(export, library, file):
         assert f"added a {activation.__name__.removesuffix('_v2')} to {name}" in messages(result.checks, "ok")
 
 
-def test_a_sigmoid_on_a_regression_is_a_guess(export):
+def test_a_sigmoid_on_a_regression_is_asked_about(export):
     model = keras.Sequential([keras.Input([3]), keras.layers.Dense(1)])
     model.compile("sgd", "mse")
     model.save("m.keras")
-    assert "trained with mse" in messages(export("source=m.keras", "output=binary").checks, "warning")
+    assert "trained with mse" in asked(export, "source=m.keras", "output=binary")["output.given"].seen
 
 
 @pytest.mark.parametrize(
@@ -118,9 +138,29 @@ def test_an_input_is_a_switch_only_by_its_whole_name_or_its_effect(export, name,
         ((None, 3), {"input": {"kind": "dense", "scale": 2}}),
     ],
 )
-def test_preprocessing_that_is_rounded_away_draws_a_warning(export, shape, settings):
+def test_preprocessing_that_is_rounded_away_is_asked_about(export, shape, settings):
     recipe = frozen(lambda x: tf.cast(x, tf.float32), lambda: v1.placeholder(tf.uint8, shape))
-    assert "is rounded, since" in messages(export(**recipe, **settings).checks, "warning")
+    assert "is rounded, since" in asked(export, **recipe, **settings)["verify.accept.preprocess"].seen
+    assert export("verify.accept.preprocess=true", **recipe, **settings).version == 1
+
+
+def test_pixels_that_nothing_scales_are_asked_about(export):
+    def pooled(scale):
+        def pixels():
+            return v1.placeholder(tf.float32, [None, 4, 4, 3])
+
+        return frozen(lambda x: tf.reduce_mean(x * scale, [1, 2]) @ W, pixels)
+
+    assert "unit_range" in asked(export, "input=jpeg", **pooled(1))["preprocess"].readings
+    assert export("input=jpeg", "preprocess=none", **pooled(1)).version == 1
+    assert "scales pixels by itself" in messages(export("input=jpeg", **pooled(1 / 255)).checks, "ok")
+    assert "verify.accept.preprocess" in asked(export, "input=jpeg", "preprocess=unit_range", **pooled(1 / 255))
+
+
+def test_a_mean_is_subtracted_before_a_unix_time_is_rounded(export):
+    given = {"kind": "dense", "features": ["time", "a", "b"], "mean": [1.7e9, 0, 0], "scale": [60, 1, 1]}
+    result = export(**frozen(tf.identity), input=given)
+    assert served(result.path, time=[1.7e9 + 30], a=[1], b=[2])["y"].tolist() == [[0.5, 1, 2]]
 
 
 def test_named_integer_features_stay_integers(export):

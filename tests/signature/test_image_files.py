@@ -30,7 +30,8 @@ def runner(build):
 
 @cache
 def in_graph(channels=3):
-    return runner(Decoder(channels, MAX_PIXELS, {"dct_method": "INTEGER_ACCURATE"}, orient=True))
+    decoder = Decoder(channels, MAX_PIXELS, {"dct_method": "INTEGER_ACCURATE"})
+    return runner(lambda data: orientation.upright(decoder(data), orientation.of_each(data[tf.newaxis])[0]))
 
 
 def stated(data, channels=3):

@@ -62,12 +62,12 @@ def test_jpegs_decode_exactly_as_configured(echo, dct, method):
 
 
 @pytest.mark.parametrize("optimize", ["exact", "fast_decode"])
-def test_photos_are_turned_upright_on_request(echo, optimize):
+def test_photos_are_turned_upright_unless_the_recipe_says_not(echo, optimize):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
     files = [encoded(picture(100, 120), kind, exif=exif) for kind in ("JPEG", "PNG", "WEBP")]
     for orient in (True, False):
-        steps = [{"type": "decode", "orient": orient}, resize("half_pixel", antialias=True)]
+        steps = [{"type": "decode"} | ({} if orient else {"orient": False}), resize("half_pixel", antialias=True)]
         reply = served(echo(steps, optimize=optimize), image_bytes=files)["y"]
         for data, found in zip(files, reply, strict=True):
             image = Image.open(io.BytesIO(data))
@@ -137,7 +137,8 @@ def test_plain_pixels_are_preprocessed_too(echo):
 
 @pytest.mark.parametrize(("shape", "arrange"), [((3, 12, 10), lambda x: x.transpose(2, 0, 1)), ((360,), np.ravel)])
 def test_channels_first_and_flattened_inputs(echo, shape, arrange):
-    reply = served(echo([], shape, image_size=SIZE), image_bytes=[FILES["BMP"]])["y"][0]
+    layout = {"layout": "channels_last"} if len(shape) == 1 else {}
+    reply = served(echo([], shape, image_size=SIZE, **layout), image_bytes=[FILES["BMP"]])["y"][0]
     np.testing.assert_array_equal(reply, arrange(np.float32(IMAGE)))
 
 

@@ -37,7 +37,7 @@ def towers():
 
 @pytest.mark.parametrize(("optimize", "share", "atol"), [("exact", 1.1, 1e-4), ("float16", 0.6, 0.05)])
 def test_all_are_kept_and_proved_with_one_copy_of_the_weights(export, towers, optimize, share, atol):
-    result = export(towers, f"optimize={optimize}", "output=top_k")
+    result = export(towers, f"optimize={optimize}", "output=top_k", "output.given=logits")
     assert set(result.signatures) == {"serving_default", "embed", "linear"}
     np.testing.assert_allclose(served(result.path, "linear", x=X)["y"], X @ W, atol=atol)
     np.testing.assert_allclose(served(result.path, "embed", word=["green", "?"])["vector"], W[[1, 9]], atol=atol)

@@ -4,12 +4,14 @@ import io
 import json
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from keras import layers
 from PIL import Image
 
-from support import messages, random, save_model, served, signature_of, v1
+from support import asked, messages, random, save_model, served, signature_of, v1
 from tfserve_export import CheckFailed, InputError
 
 NAMES = {"names": ["cat", "dog", "fox"]}
@@ -88,7 +90,7 @@ def test_detection(export, form):
         boxes = tf.concat([(low + high) / 2, high - low] if form == "center_size" else [low, high], -1)
         return {"y": x * 1} if form == "packed" else {"where": boxes, "what": x[..., 4:]}
 
-    output = {"kind": "detection", "k": 4, "box_format": form.replace("packed", "corners")}
+    output = {"kind": "detection", "k": 4, "activation": "sigmoid", "box_format": form.replace("packed", "corners")}
     truth = [{"class": "cat", "box": [20, 20, 30, 30]}, {"class": "dog", "box": [0, 0, 10, 10]}]
     samples = write_lines([{"x": ROW, "label": truth}, {"x": [ROW[3]] * 4, "label": []}])
     result = export(samples, source=model(build, 4, 7), output=output, labels=NAMES)
@@ -104,9 +106,47 @@ def test_a_detector_whose_scores_tie_is_published(export):
         cells = tf.reshape(tf.nn.conv2d(x, random(1, 1, 3, 7), 1, "SAME"), [-1, 256, 7])
         return {"where": tf.sigmoid(cells[..., :4]), "what": tf.sigmoid(cells[..., 4:])}
 
-    result = export("output=detection", "output.k=20", "output.background=true", source=model(build, 16, 16, 3))
-    assert "two corners each, which is a guess" in messages(result.checks, "warning")
+    arguments = [f"source={model(build, 16, 16, 3)}", "output=detection", "output.k=20", "output.background=true"]
+    assert asked(export, *arguments).keys() == {"output.box_format"}
+    result = export(*arguments, "output.box_format=corners")
     assert set(served(result.path, x=random(2, 16, 16, 3))["classes"].flat) <= {-1, 1, 2}
+
+
+def test_logits_that_a_softmax_was_trained_on_get_one(export):
+    x = keras.Input([4, 7], name="x")
+    split = {"where": layers.Identity(name="where")(x[..., :4]), "what": layers.Identity(name="what")(x[..., 4:])}
+    detector = keras.Model(x, split)
+    detector.compile("sgd", {"where": "huber", "what": keras.losses.CategoricalCrossentropy(from_logits=True)})
+    detector.save("m.keras")
+    arguments = ["source=m.keras", "output=detection", "output.box_format=corners", "output.k=1"]
+    assert asked(export, *arguments).keys() == {"output.background"}
+    reply = served(export(*arguments, "output.background=last").path, x=[ROW])
+    np.testing.assert_allclose(reply["scores"], [[tf.nn.softmax([3.0, -9, -9])[0]]], atol=1e-6)
+
+
+def test_a_column_of_objectness_is_asked_about(export):
+    arguments = [f"source={model(lambda x: {'y': tf.sigmoid(x)}, 9, 7)}", "output=detection", "output.k=1"]
+    assert asked(export, *arguments).keys() == {"output.box_format", "output.objectness"}
+    result = export(*arguments, "output.box_format=corners", "output.objectness=true")
+    reply = served(result.path, x=[[[0, 0, 1, 1, 2, -9, 3]] * 9])
+    assert reply["classes"].tolist() == [[1]]
+    np.testing.assert_allclose(reply["scores"], [[sigmoid(2) * sigmoid(3)]], atol=1e-6)
+
+
+def test_a_detector_that_finds_nothing_is_asked_about(export):
+    output = {"kind": "detection", "activation": "sigmoid", "box_format": "corners"}
+    samples = write_lines([{"x": ROW, "label": [{"class": "fox", "box": [50, 50, 60, 60]}]}])
+    recipe = {"source": model(lambda x: {"y": x * 1}, 4, 7), "output": output, "labels": NAMES}
+    assert "none of 1 sample" in asked(export, samples, **recipe)["verify.accept.score"].seen
+    assert "near chance" in messages(export(samples, "verify.accept.score=true", **recipe).checks, "warning")
+
+
+def test_an_axis_that_could_hold_the_classes_is_asked_about(export):
+    arguments = [f"source={model(lambda x: {'y': x * 2}, 4, 4, 4)}", "output=segmentation"]
+    assert asked(export, *arguments).keys() == {"output.axis"}
+    x = random(1, 4, 4, 4)
+    (mask,) = served(export(*arguments, "output.axis=first").path, x=x)["mask_bytes"]
+    np.testing.assert_array_equal(Image.open(io.BytesIO(mask)), x[0].argmax(0))
 
 
 def test_a_head_for_each_output(export):

@@ -11,8 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tokenizers import BertWordPieceTokenizer
 
-from support import messages, random, save_model, served, signature_of, v1
+from support import asked, messages, random, save_model, served, signature_of, v1
 from tfserve_export import CheckFailed, InputError
+from tfserve_export.config.schema import InputSection
+from tfserve_export.data.tokeniser_settings import FRAMINGS, TokeniserSettings, tokeniser_settings
 from tfserve_export.signature.wordpiece import WordPiece
 
 LETTERS = [*"abcdefghijklmnopqrstuvwxyzßéA東京ᄒ", *"ΟΔΣΩΣ".lower(), "\N{HANGUL JUNGSEONG A}"]
@@ -65,7 +67,7 @@ def unit(x):
 
 @pytest.mark.parametrize("lowercase", [True, False])
 def test_the_ids_are_those_of_hugging_face(lowercase):
-    ours = WordPiece(VOCABULARY, lowercase=lowercase, max_tokens=16)
+    ours = WordPiece(VOCABULARY, TokeniserSettings(lowercase, lowercase, FRAMINGS["bert"], "[PAD]", "[UNK]", None), 16)
     tokenize = tf.function(ours.tokenize, input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
     letters = st.one_of(st.sampled_from([*LETTERS, *" \t\u0301ΣÉİ!\ufffd\u00ad"]), st.characters(max_codepoint=0x52F))
 
@@ -117,8 +119,8 @@ def test_a_keras_model_that_masks_zeros(export):
     layers = [keras.layers.Embedding(len(VOCABULARY), 4, mask_zero=True), keras.layers.GlobalAveragePooling1D(name="y")]
     model = keras.Sequential([keras.Input([None], dtype="int32"), *layers])
     model.save("m.keras")
-    result = export("source=m.keras", *TEXT[:2])
-    assert "keeps its case and accents, which is a guess" in messages(result.checks, "warning")
+    assert asked(export, "source=m.keras", *TEXT[:2]).keys() == {"input.lowercase", "input.max_tokens"}
+    result = export("source=m.keras", *TEXT[:2], "input.lowercase=false", "input.max_tokens=128")
     expected = [model(np.array([their_ids(text, False, 128)]))[0] for text in TEXTS]
     np.testing.assert_allclose(served(result.path, text=TEXTS)["y"], expected, atol=1e-6)
 
@@ -130,7 +132,9 @@ def test_the_mean_follows_a_mask_that_the_client_sends(export):
 
 
 def test_bad_and_huge_requests(export):
-    path = export(encoder(), *TEXT, "output=embedding").path
+    source = encoder()
+    assert "output.pool" in asked(export, source, *TEXT, "output=embedding")
+    path = export(source, *TEXT, "output=embedding", "output.pool=mean").path
     with pytest.raises(tf.errors.InvalidArgumentError, match="not valid UTF-8"):
         served(path, text=[b"caf\xe9"])
     reply = served(path, text=["the " * 250_000, "a" * 1_000_000])["embedding"]
@@ -168,8 +172,56 @@ def test_embeddings_are_scored_by_their_neighbours(export):
     Path("samples.csv").write_text("text,label\n" + "".join(map("{},{}\n".format, texts, labels)))
     vectors = np.array([unit(states(text).mean(0)) for text in texts])
     nearest = (vectors @ vectors.T - 9 * np.eye(6)).argmax(1)
-    arguments = [encoder(), *TEXT, "output=embedding", "verify.samples=samples.csv", "verify.against_live=true"]
+    arguments = [encoder(), *TEXT, "output=embedding", "output.pool=mean"]
+    arguments += ["verify.samples=samples.csv", "verify.against_live=true"]
     export(*arguments)
     result = export(*arguments)
     assert result.metrics["neighbour_accuracy"] == pytest.approx((labels[nearest] == labels)[:5].mean())
     assert "for the live version 1" in messages(result.checks, "ok")
+
+
+def ids_model(positions=None):
+    """It gives the sum of the ids, each weighted by its place, so any other tokens give another answer."""
+
+    def build():
+        ids = v1.placeholder(tf.int32, [None, None])
+        places = tf.range(tf.shape(ids)[1])
+        weights = tf.gather(random(positions, 1), places)[:, 0] if positions else tf.cast(places + 1, tf.float32)
+        return {"ids": ids}, {"y": tf.reduce_sum(tf.cast(ids, tf.float32) * weights, 1)}
+
+    return f"source={save_model(build)}"
+
+
+def test_a_text_is_cut_at_the_models_own_limit(export):
+    result = export(ids_model(positions=300), *TEXT[:3])
+    wanted = np.array(their_ids("the " * 400, max_tokens=300)) @ random(300, 1)
+    np.testing.assert_allclose(served(result.path, text=["the " * 400])["y"], wanted, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("vocabulary", "files", "text", "tokens"),
+    [
+        ("<s> <pad> </s> <unk> [PAD] [UNK] [CLS] [SEP] a <mask>", {}, "A <mask> z", "<s> a <mask> [UNK] </s>"),
+        ("[PAD] [UNK] [CLS] [SEP] [MASK] a [ ] sep", {}, "a[MASK] [SEP]", "[CLS] a [MASK] [ sep ] [SEP]"),
+        ("[PAD] [UNK] [CLS] [SEP] für fur über", {}, "Für", "[CLS] für [SEP]"),
+        ("[PAD] [UNK] [CLS] [SEP] Cat cat Dog", {}, "Cat", "[CLS] Cat [SEP]"),
+        ("[PAD] [UNK] [CLS] [SEP] Cat cat Dog", {"do_lower_case": True}, "Cat", "[CLS] cat [SEP]"),
+        ("[PAD] [UNK] [CLS] [SEP] a", {"model_max_length": 4}, "a a a a", "[CLS] a a [SEP]"),
+    ],
+    ids=["MPNet", "mask", "accents", "cased", "stated case", "stated length"],
+)
+def test_a_tokenisers_settings_come_from_its_files(vocabulary, files, text, tokens):
+    Path("tokenizer_config.json").write_text(json.dumps(files))
+    vocabulary = vocabulary.split()
+    found, questions = tokeniser_settings(InputSection(kind="text", vocab="vocab.txt"), vocabulary)
+    ours = WordPiece(vocabulary, found, found.max_tokens or 16)
+    assert not questions
+    assert ours.tokenize(tf.constant([text])).to_list() == [ours.expected_ids(text.encode())]
+    assert [vocabulary[index] for index in ours.expected_ids(text.encode())] == tokens.split()
+
+
+def test_a_vocabulary_with_two_frames_is_asked_about(export):
+    Path("vocab.txt").write_text("\n".join(["[PAD]", "[UNK]", "[START]", "[END]", "a"]))
+    arguments = [ids_model(), *TEXT]
+    assert asked(export, *arguments)["input.framing"].readings.keys() == {"start_end", "none"}
+    assert served(export(*arguments, "input.framing=start_end").path, text=["a"])["y"].tolist() == [2 + 4 * 2 + 3 * 3]

@@ -7,13 +7,16 @@ from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from tfserve_export.config import COMMANDS
-from tfserve_export.config.recipes import GROUPS
+from tfserve_export.config.recipes import GROUPS, group_options
 from tfserve_export.config.validate import known_keys, not_a_value, section_keys, unknown_key
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.paths import local_path
 from tfserve_export.core.phrases import did_you_mean
 
-PATH_KEYS = {"source", "export_dir", "labels.file", "verify.samples", "model.architecture", "input.vocab"}
+PATH_KEYS = {
+    *("source", "export_dir", "labels.file", "model.architecture", "input.vocab"),
+    *("verify.samples", "verify.expected"),
+}
 TEXT_KEYS = PATH_KEYS | {"name", "labels.column", "verify.label_column", "target.version"}
 # Below these, users choose the key names.
 OPEN_KEYS = (
@@ -65,6 +68,8 @@ def _translate(argument: str, sweeping: bool) -> str:
         )
     if key in GROUPS and not value.startswith("{"):
         return f"{key}={value}"
+    if re.fullmatch(r"output\.heads\.[^.]+", key) and value in group_options("output"):
+        key += ".kind"  # so that a later argument can add another key of that head
     if key in section_keys() and not value.startswith("{"):
         raise InputError(not_a_value(key))
     if key not in known_keys() and not key.startswith(OPEN_KEYS):

@@ -56,7 +56,7 @@ def to_config(values: DictConfig, recipe: str | None, *, needs_source: bool = Tr
 @contextmanager
 def hydra_ready() -> Iterator[None]:
     """Tell Hydra of the schema and the recipes, and turn its errors into ours."""
-    ConfigStore.instance().store("schema", Config().as_data() | {"export_dir": "exports"})
+    ConfigStore.instance().store("schema", Config().as_data() | {"export_dir": "exports", "preprocess": None})
     Plugins.instance().register(RecipeSource)
     Plugins.instance().register(RecipeSearchPath)
     OmegaConf.register_new_resolver("local_path", _local_folder, replace=True)

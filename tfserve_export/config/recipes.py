@@ -96,10 +96,37 @@ def _parsed(file: Path, text: str) -> dict[Any, Any]:
         is_short_form = key in GROUPS or (key == "model" and isinstance(value, list))
         if key in section_keys() and not is_short_form and not isinstance(value, dict | None):
             raise InputError(f"{file}: {not_a_value(str(key))}")
+    recipe, literal = _nested(recipe), _nested(literal)
     if isinstance((recipe.get("labels") or {}).get("names"), list):
         recipe["labels"]["names"] = literal["labels"]["names"]  # or YAML would read 010 as 8, and no as false
     sections = {key: _without_empty(key, value) for key, value in recipe.items()}
     return {key: value for key, value in sections.items() if value is not None}
+
+
+def _nested(recipe: dict[Any, Any]) -> dict[Any, Any]:
+    """With each line such as `output.given: logits` moved into its section, whose short forms are written out."""
+    nested = copy.deepcopy({key: value for key, value in recipe.items() if "." not in str(key)})
+    output = nested.get("output")
+    if isinstance(output, dict) and isinstance(output.get("heads"), dict):
+        output["heads"] = {name: _in_long_form("output", head) for name, head in output["heads"].items()}
+    for key, value in recipe.items():
+        if key in nested:
+            continue
+        *sections, last = str(key).split(".")
+        place = nested
+        for section in sections:
+            place[section] = _in_long_form(section, place.get(section) or {})
+            place = place[section]
+            if not isinstance(place, dict):
+                raise InputError(f"{key}: the recipe gives {section} as {place!r}, which has no keys. Write it out.")
+        place[last] = value
+    return nested
+
+
+def _in_long_form(section: str, value: Any) -> Any:
+    if isinstance(value, str) and section in _SELECTOR:
+        return {_SELECTOR[section]: value}
+    return {"layers": value} if section == "model" and isinstance(value, list) else value
 
 
 def _without_empty(key: object, section: Any) -> Any:

@@ -13,6 +13,8 @@ from tfserve_export.config.steps import Auto, Decode, Step
 from tfserve_export.core.paths import CONF, SAMPLE_PREFIX, SAMPLES, Place, Url, place, source_place
 from tfserve_export.core.tolerance import Tolerance
 
+MAX_TOKENS = 65_536
+
 
 def _place(value: Any, parse: Callable[[str], Place] = place) -> Place:
     if value == "" or not isinstance(value, str | int | Path | Url):
@@ -57,7 +59,8 @@ class InputSection(Section):
     image_size: Pair | None = None
     channels: Literal[1, 3] | None = None
     max_pixels: Count = 64_000_000
-    orient: bool = False
+    orient: bool | None = None
+    layout: Literal["channels_last", "channels_first"] | None = None
     features: Count | Annotated[tuple[Alias, ...], Field(min_length=1)] | None = None
     mean: Numbers | None = None
     scale: Divisors | None = None
@@ -67,7 +70,9 @@ class InputSection(Section):
     defaults: dict[Alias, bool | int | float | str] = {}
     vocab: LocalPath | None = None
     lowercase: bool | None = None
-    max_tokens: Annotated[int, Field(ge=3, le=65_536, strict=True)] | None = None
+    strip_accents: bool | None = None
+    framing: Literal["bert", "mpnet", "start_end", "bos_eos", "none"] | None = None
+    max_tokens: Annotated[int, Field(ge=3, le=MAX_TOKENS, strict=True)] | None = None
     pad: Literal["longest", "max_tokens"] = "longest"
     sample_rate: Annotated[Count, Field(le=1_000_000)] | None = None
 
@@ -96,17 +101,21 @@ class LabelsSection(Section):
 class HeadSection(Section):
     kind: Annotated[str, _option_of("output")] = "raw"
     of: str | None = None
-    given: Literal["auto", "logits", "probabilities"] = "auto"
+    given: Literal["auto", "logits", "probabilities", "log_probabilities"] = "auto"
+    activation: Literal["softmax", "sigmoid"] | None = None
+    axis: Literal["first", "last", "none"] | None = None
     k: Count | None = None
     scores: Literal["probabilities", "logits"] = "probabilities"
     threshold: Fraction = 0.5
     scale: Numbers = (1,)
     offset: Numbers = (0,)
     pool: Literal["mean", "first", "none"] | None = None
+    mask: str | None = None
     boxes: str | None = None
     box_format: Literal["corners", "center_size", "corner_size"] | None = None
     iou: Fraction = 0.5
-    background: bool = False
+    background: bool | Literal["last"] | None = None
+    objectness: bool | str | None = None
 
 
 class NamedHeadSection(HeadSection):
@@ -161,9 +170,20 @@ class OptimizeSection(Section):
         return self
 
 
+class AcceptSection(Section):
+    """Each key says that the recipe is meant as it stands, though some evidence speaks against it."""
+
+    preprocess: bool = False
+    vocabulary: bool = False
+    score: bool = False
+
+
 class VerifySection(Section):
     atol: Margin = Tolerance.atol
     rtol: Margin = Tolerance.rtol
+    expected: LocalPath | None = None
+    reference: Alias | None = None
+    own_atol: Margin | None = None
     samples: LocalPath | None = None
     publish_samples: bool = False
     label_column: str = "label"
@@ -173,6 +193,7 @@ class VerifySection(Section):
     against_live: bool = False
     max_drop: Margin = 0
     max_lossy_change: Margin | None = None
+    accept: AcceptSection = AcceptSection()
 
     @property
     def tolerance(self) -> Tolerance:
@@ -213,6 +234,20 @@ class Config(Section):
     verify: VerifySection = VerifySection()
     serving: ServingSection = ServingSection()
 
+    @model_validator(mode="before")
+    @classmethod
+    def _with_unstated_keys_settled(cls, values: Any) -> Any:
+        """Image files are turned upright unless a key says otherwise, and a null `preprocess` is not stated at all."""
+        if not isinstance(values, dict):
+            return values
+        values = {key: value for key, value in values.items() if key != "preprocess" or value is not None}
+        given, steps = values.get("input"), values.get("preprocess")
+        if isinstance(given, dict) and given.get("kind") == "jpeg" and given.get("orient") is None:
+            first = steps[0] if steps and isinstance(steps, list) else None
+            is_turned_off = isinstance(first, dict) and first.get("orient") is False
+            values["input"] = given | {"orient": not is_turned_off}
+        return values
+
     @model_validator(mode="after")
     def _sections_agree(self) -> Self:
         if any(isinstance(step, Decode) for step in self.preprocess[1:]):
@@ -227,6 +262,11 @@ class Config(Section):
         if self.searches_preprocess and not self.verify.samples:
             raise ValueError("preprocess=auto needs labelled verify.samples")
         return self
+
+    @property
+    def states_preprocess(self) -> bool:
+        """`preprocess=none` says that pixels stay as they are. A recipe without the key says nothing."""
+        return "preprocess" in self.model_fields_set
 
     @property
     def searches_preprocess(self) -> bool:

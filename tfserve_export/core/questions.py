@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tfserve_export.core.errors import ExportError, InputError
 from tfserve_export.core.phrases import counted
+
+ACCEPT = "verify.accept"
 
 
 @dataclass(frozen=True)
@@ -15,31 +17,38 @@ class Question:
     key: str  # of the configuration, which settles it
     seen: str  # the evidence, in whole sentences
     readings: Mapping[str, str]  # by each value as it is typed: when that one is right
+    otherwise: Mapping[str, str] = field(default_factory=dict)  # the same by KEY=VALUE, for readings of other keys
+
+    @property
+    def settings(self) -> dict[str, str]:
+        """By KEY=VALUE, when each reading is right."""
+        return {**{f"{self.key}={value}": meaning for value, meaning in self.readings.items()}, **self.otherwise}
 
     def lines(self) -> list[str]:
         """One for each reading, to add to the command."""
-        settings = {f"{self.key}={value}": meaning for value, meaning in self.readings.items()}
-        width = max(map(len, settings))
-        return [f"{setting:<{width}}  # {meaning}" for setting, meaning in settings.items()]
+        width = max(map(len, self.settings))
+        return [f"{setting:<{width}}  # {meaning}" for setting, meaning in self.settings.items()]
 
     def __str__(self) -> str:
         return "\n".join([self.seen, *(f"  {line}" for line in self.lines())])
+
+
+def doubt(topic: str, seen: str, meaning: str, otherwise: Mapping[str, str] = {}) -> Question:
+    """Evidence against what the recipe states. The user corrects the recipe, or sets `verify.accept.<topic>`."""
+    return Question(f"{ACCEPT}.{topic}", seen, {"true": meaning}, otherwise)
 
 
 class OpenQuestions(InputError):
     """The model can be read in ways that give different replies, and the recipe does not say which is meant."""
 
     def __init__(self, questions: Iterable[Question]) -> None:
-        first_of_each_key: dict[str, Question] = {}
-        for question in questions:
-            first_of_each_key.setdefault(question.key, question)
-        self.questions = list(first_of_each_key.values())
+        self.questions = list({str(question): question for question in questions}.values())
         super().__init__(self.questions)
 
     def __str__(self) -> str:
         heading = (
             f"The evidence leaves {counted(len(self.questions), 'question')} open, so nothing was published. "
-            "Add the line that is true to the command, or set its key in the recipe."
+            "Add the line that is true to the command, or to the recipe as KEY: VALUE."
         )
         return "\n\n".join([heading, *map(str, self.questions)])
 

@@ -11,6 +11,7 @@ from tfserve_export.core.phrases import shape_text
 DEFAULT_SIGNATURE = "serving_default"
 PREDICT, CLASSIFY, REGRESS = (f"tensorflow/serving/{method}" for method in ("predict", "classify", "regress"))
 LENGTHS = "_lengths"  # ends the alias that says how much of each padded row is real
+OWN_MASK = "/mask"  # ends the alias under which a head finds the mask that Keras keeps beside an output
 
 Shape = tuple[int | None, ...]
 Batch = dict[str, np.ndarray]

@@ -46,8 +46,7 @@ class RecordReader:
     def read(self, paths: Iterable[Path], start: int = 0) -> Iterator[Record]:
         records = chain.from_iterable(map(self._read, paths))
         return (
-            record if record.problem else self._completed(record, number)
-            for number, record in enumerate(records, start)
+            record if record.problem else self.completed(record, number) for number, record in enumerate(records, start)
         )
 
     def open_table(self, file: Path) -> tuple[Columns, Iterator[Row]] | None:
@@ -63,7 +62,8 @@ class RecordReader:
             return self._table(path)
         return self._json(path) if suffix in _JSON else iter([self._file(path)])
 
-    def _completed(self, record: Record, number: int) -> Record:
+    def completed(self, record: Record, number: int) -> Record:
+        """With its keys and defaults, or with a problem if it does not fit. `number` is that of its row."""
         values = {alias: self.specs[alias].numbered([number])[0, ...] for alias in self.keys} | record.values
         for alias, spec in self.specs.items():
             wanted = spec.shape and spec.shape[1:]
@@ -123,19 +123,7 @@ class RecordReader:
                 )
 
     def _json(self, file: Path) -> Iterator[Record]:
-        with file.open("rb") as stream:
-            start = stream.read(len(codecs.BOM_UTF8))
-            if b"\0" in start or start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-                raise not_utf8(file)
-            stream.seek(len(start) if start == codecs.BOM_UTF8 else 0)
-            lines = ((number, line) for number, line in enumerate(stream, 1) if line.strip())
-            number, first = next(lines, (0, b""))
-            # A .json file is one document, unless its first line is a whole one already.
-            if first and file.suffix.lower() == ".json" and not _is_json(first):
-                yield from self._document(str(file), _whole(file).removeprefix(codecs.BOM_UTF8))
-            elif first:
-                for at, line in chain([(number, first)], lines):
-                    yield from self._document(f"{file}:{at}", line)
+        return chain.from_iterable(self._document(where, text) for where, text in json_documents(file))
 
     def _document(self, where: str, text: bytes) -> Iterator[Record]:
         try:
@@ -170,6 +158,22 @@ class RecordReader:
         label = label[0] if isinstance(label, list) and len(label) == 1 else label
         text = None if label is None else json.dumps(label) if isinstance(label, list | dict) else str(label)
         return Record(where, values, text, number=float(text) if text and NUMBER.fullmatch(text) else None)
+
+
+def json_documents(file: Path) -> Iterator[tuple[str, bytes]]:
+    """Each line of JSON Lines with its place, or the whole of a .json file that is one document."""
+    with file.open("rb") as stream:
+        start = stream.read(len(codecs.BOM_UTF8))
+        if b"\0" in start or start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise not_utf8(file)
+        stream.seek(len(start) if start == codecs.BOM_UTF8 else 0)
+        lines = ((number, line) for number, line in enumerate(stream, 1) if line.strip())
+        number, first = next(lines, (0, b""))
+        if first and file.suffix.lower() == ".json" and not _is_json(first):
+            yield str(file), _whole(file).removeprefix(codecs.BOM_UTF8)
+        elif first:
+            for at, line in chain([(number, first)], lines):
+                yield f"{file}:{at}", line
 
 
 def in_batches(records: Iterable[Record], size: int, max_bytes: int = 32_000_000) -> Iterator[list[Record]]:

@@ -4,10 +4,8 @@ from pathlib import Path
 
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.paths import not_utf8, read_text
-from tfserve_export.core.phrases import listing
 
 MAX_BYTES = 50_000_000
-PAD, UNKNOWN, FIRST, LAST = "[PAD]", "[UNK]", "[CLS]", "[SEP]"
 
 
 def read_vocabulary(file: Path) -> list[str]:
@@ -23,11 +21,5 @@ def read_vocabulary(file: Path) -> list[str]:
         raise InputError(
             f"input.vocab: line {tokens.index('') + 1} of {file} is blank. A token's id is the number of its line, "
             "so it is not clear whether that line counts. Remove it, or write an unused token on it."
-        )
-    needed = {PAD, UNKNOWN, *((FIRST, LAST) if FIRST in tokens or LAST in tokens else ())}
-    if missing := sorted(needed - set(tokens)):
-        raise InputError(
-            f"input.vocab: {file} has no {listing(missing)}, so it is no WordPiece vocab.txt. "
-            "Other tokenisers have to be a part of the model."
         )
     return tokens

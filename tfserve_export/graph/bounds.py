@@ -29,6 +29,8 @@ _FIXED = {
     "Tanh": Bounds(-1, 1),
     "Softsign": Bounds(-1, 1),
     "Erf": Bounds(-1, 1),
+    "Sign": Bounds(-1, 1),
+    "Sqrt": Bounds(low=0),
     "LogSoftmax": Bounds(high=0),
     "Softplus": Bounds(low=0),
     "Abs": Bounds(low=0),
@@ -41,6 +43,10 @@ _MONOTONIC: dict[str, Callable[..., np.ndarray]] = {
     "Mul": lambda a, b: np.where((a == 0) | (b == 0), 0, a * b),
     "Neg": np.negative,
     "Exp": np.exp,
+    "Log": np.log,
+    **dict.fromkeys(("Round", "Rint"), np.rint),
+    "Floor": np.floor,
+    "Ceil": np.ceil,
     "Maximum": np.maximum,
     "Minimum": np.minimum,
     "ClipByValue": np.clip,
@@ -79,6 +85,8 @@ def _after(network: Network, node: NodeDef, inputs: Sequence[Bounds]) -> Bounds:
             return inverse if node.op == "Reciprocal" else _at_the_corners(_MONOTONIC["Mul"], [inputs[0], inverse])
         case "AddN":
             return Bounds(sum(each.low for each in inputs), sum(each.high for each in inputs))
+        case "Sum" | "Prod" if inputs[0].low >= 0:
+            return Bounds(0, 1 if node.op == "Prod" and inputs[0].high <= 1 else math.inf)
         case "Pack" | "Merge":
             return _any_of(inputs)
         case "ConcatV2":

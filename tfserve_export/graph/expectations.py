@@ -6,9 +6,11 @@ from itertools import islice
 import numpy as np
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
+from tfserve_export.core.tensors import Shape
+from tfserve_export.graph.cut import shape_of
 from tfserve_export.graph.execute import RUN_ERRORS, evaluate, static_nodes
 from tfserve_export.graph.graph import PASS_THROUGH
-from tfserve_export.graph.hints import weight_shape
+from tfserve_export.graph.hints import first_uses, weight_shape
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.nodes import attr, data_inputs, node_name
 from tfserve_export.graph.screen import TABLE_FILLER
@@ -103,3 +105,11 @@ def known_keys(network: Network) -> list[bytes | int]:
         elif (values := network.setup.value(node.input[1])) is not None:
             keys += values.ravel()[:: values.size // _WORDS_OF_A_TABLE + 1].tolist()
     return keys
+
+
+def unflattened_shape(network: Network, tensor: str) -> Shape | None:
+    """The shape of one row, where the network starts by reshaping an input."""
+    for node in first_uses(network, tensor):
+        if node.op == "Reshape" and (shape := shape_of(network, f"{node.name}:0")):
+            return shape[1:]
+    return None

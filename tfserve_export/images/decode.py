@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from tfserve_export.graph.build import out_of_line
-from tfserve_export.images import bmp, formats, gif, orientation, webp
+from tfserve_export.images import bmp, formats, gif, webp
 from tfserve_export.images.formats import JPEG_MAGIC
 from tfserve_export.images.reading import number, pixel_check, starts_with, within_limit
 
@@ -24,7 +24,6 @@ class Decoder:
     jpeg_options: Mapping[str, Any] = field(default_factory=dict)
     # Lossy: where set, a JPEG is decoded at the smallest scale that leaves both sides at least this long.
     min_side: int | None = None
-    orient: bool = False
     takes_webp: bool = True
 
     def __call__(self, data: tf.Tensor) -> tf.Tensor:
@@ -37,8 +36,6 @@ class Decoder:
                 "decode_other_than_jpeg", _OtherFormats(self.channels, self.max_pixels, self.takes_webp), data
             ),
         )
-        if self.orient:
-            image = orientation.upright(image, out_of_line("read_orientation", orientation.read, data))
         image.set_shape([None, None, self.channels or None])
         return image
 

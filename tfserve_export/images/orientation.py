@@ -2,8 +2,20 @@
 
 import tensorflow as tf
 
+from tfserve_export.graph.build import out_of_line
 from tfserve_export.images import formats, webp
-from tfserve_export.images.reading import has, int64, is_among, length, number, octets, part, starts_with, walk
+from tfserve_export.images.reading import (
+    for_each_row,
+    has,
+    int64,
+    is_among,
+    length,
+    number,
+    octets,
+    part,
+    starts_with,
+    walk,
+)
 
 MAX_SEGMENTS = 4096
 # By orientation: whether to swap rows and columns, then whether to reverse the rows, and the columns.
@@ -23,11 +35,32 @@ _ORIENTATION_TAG, _SHORT, _LONG = 0x0112, 3, 4
 _SIZE_BY_TYPE = 0, 1, 1, 2, 4, 8, 1, 1, 2, 4, 8, 4, 8, 4, 0  # the last stands for every unknown type
 
 
+def may_be_stated(files: tf.Tensor) -> tf.Tensor:
+    """Whether any file of a batch may hold EXIF. Most small images hold none, and then pay only for this search."""
+    return tf.reduce_any(tf.strings.regex_full_match(files, r"\C*(Exif|eXIf|EXIF)\C*"))
+
+
+def of_each(files: tf.Tensor) -> tf.Tensor:
+    return tf.cond(
+        may_be_stated(files),
+        lambda: out_of_line("read_orientations", _read_each, files),
+        lambda: tf.ones_like(files, tf.int64),
+    )
+
+
 def upright(image: tf.Tensor, orientation: tf.Tensor) -> tf.Tensor:
-    turn = tf.gather([TURNS[each] for each in sorted(TURNS)], orientation - 1)
-    swapped = tf.cond(turn[0], lambda: tf.transpose(image, [1, 0, 2]), lambda: image)
-    axes = tf.where(turn[1:])[:, 0]
-    return tf.cond(tf.size(axes) > 0, lambda: tf.reverse(swapped, axes), lambda: swapped)
+    def turned() -> tf.Tensor:
+        turn = tf.gather([TURNS[each] for each in sorted(TURNS)], orientation - 1)
+        axes = tf.where(turn[0], [1, 0, 2], [0, 1, 2])
+        return tf.reverse(tf.transpose(image, axes), tf.where(turn[1:])[:, 0])
+
+    result = tf.cond(orientation > 1, turned, lambda: image)
+    result.set_shape([None, None, image.shape[2]])
+    return result
+
+
+def _read_each(files: tf.Tensor) -> tf.Tensor:
+    return for_each_row(lambda row: read(tf.gather(files, row)), tf.size(files), tf.int64, name="each_file")
 
 
 def read(data: tf.Tensor) -> tf.Tensor:

@@ -69,3 +69,15 @@ def pixel_check(pixels: tf.Tensor, max_pixels: int) -> tf.Operation:
 def within_limit(data: tf.Tensor, pixels: tf.Tensor, max_pixels: int) -> tf.Tensor:
     with tf.control_dependencies([pixel_check(pixels, max_pixels)]):
         return tf.identity(data)
+
+
+def for_each_row(convert: Callable[[tf.Tensor], tf.Tensor], count: tf.Tensor, dtype: tf.DType, name: str) -> tf.Tensor:
+    """What `convert` gives for each row's number, stacked: tf.map_fn with fewer ops, which small images feel."""
+    _, results = tf.while_loop(
+        lambda row, _: row < count,
+        lambda row, results: (row + 1, results.write(row, convert(row))),
+        (0, tf.TensorArray(dtype, count)),
+        parallel_iterations=32,
+        name=name,
+    )
+    return results.stack()

@@ -1,4 +1,4 @@
-"""Score a model on the user's labelled samples: the only check that can catch a wrong recipe."""
+"""Score a model on the user's labelled samples."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -7,8 +7,9 @@ from pathlib import Path
 from tfserve_export.config.schema import VerifySection
 from tfserve_export.core import layout
 from tfserve_export.core.errors import InputError
-from tfserve_export.core.findings import Finding, error, ok, warning
+from tfserve_export.core.findings import Finding, error, has_errors, ok, warning
 from tfserve_export.core.phrases import counted, listing
+from tfserve_export.core.questions import OpenQuestions, Question, doubt
 from tfserve_export.core.scores import MEASURES, measure_of, merit, score_text
 from tfserve_export.core.tensors import DEFAULT_SIGNATURE, Batch
 from tfserve_export.data.codec import RequestError
@@ -18,6 +19,7 @@ from tfserve_export.savedmodel.load import LoadedModel
 from tfserve_export.savedmodel.promises import Promises
 
 _BATCH = 32
+_ENOUGH = 20  # samples
 _NEAR_CHANCE = 0.2  # of the way from chance to a perfect score
 _REMEDY = "Check preprocess, restore.ema and the order of the labels."
 
@@ -45,6 +47,11 @@ class Score:
         return merit(self.measure, self.value)
 
     @property
+    def is_all_wrong(self) -> bool:
+        """On more than bad luck explains. A detector has many tries on each sample."""
+        return self.measure != "mae" and self.value == 0 and (self.measure == "mean_ap" or self.count >= _ENOUGH)
+
+    @property
     def is_near_chance(self) -> bool:
         return self.chance is not None and self.value < self.chance + _NEAR_CHANCE * (1 - self.chance)
 
@@ -65,6 +72,8 @@ def sample_findings(
             raise no_labels(verify)
         return [ok("samples", f"{result.count} answered; they have no labels"), *findings], {}
     findings.append(_judged(result, verify))
+    if result.is_all_wrong and not verify.accept.score and not has_errors(findings):
+        raise OpenQuestions([_on_no_score(result)])
     if verify.against_live:
         findings.append(_against_live(result, promises, verify, base))
     return findings, result.metrics | {"samples": result.count}
@@ -130,6 +139,14 @@ def _judged(result: Score, verify: VerifySection) -> Finding:
     if result.is_near_chance:
         return warning(name, f"{summary} is near chance, which would give {result.chance:.1%}.", _REMEDY)
     return ok(name, summary)
+
+
+def _on_no_score(result: Score) -> Question:
+    keys = "preprocess and the order of the labels"
+    if result.measure == "mean_ap":
+        keys += ", output.box_format, and that the samples' boxes have the model's units and order of x and y"
+    seen = f"The export gets none of {counted(result.count, 'sample')} right ({result}). Check {keys}."
+    return doubt("score", seen, "the recipe and the samples are right, and the model is no better")
 
 
 def _against_live(new: Score, promises: Promises, verify: VerifySection, base: Path) -> Finding:

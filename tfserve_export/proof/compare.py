@@ -1,6 +1,6 @@
 """The comparison: what something answers in batches, against what the source answered row by row."""
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 
@@ -54,7 +54,7 @@ class Verdict:
 
 
 @dataclass
-class _Difference:
+class Mismatch:
     """One row of a reply, beside what it should be."""
 
     claim: Claim
@@ -66,15 +66,23 @@ class _Difference:
     undecided: Batch = field(default_factory=dict)  # for each value: whether rounding can turn it
     noise: Batch = field(default_factory=dict)
 
+    def outputs_off(self) -> list[str]:
+        return [alias for alias in self.wanted if alias in self.found and self._is_off(alias).any()]
+
     def faults(self) -> Iterator[str]:
-        for alias, wanted in self.wanted.items():
+        for alias in self.outputs_off():
+            wanted = self.wanted[alias]
             if is_float(wanted):
-                gaps = gap(self.found[alias], wanted)
-                is_off = gaps > self.allowed[alias] + self.noise.get(alias, 0)
-                if (is_off & ~self.undecided.get(alias, np.False_)).any():
-                    yield f"{alias} differs by up to {gaps.max():.3g}"
-            elif count := np.count_nonzero((self.found[alias] != wanted) & ~self.undecided.get(alias, np.False_)):
-                yield f"{alias} differs in {count} of {counted(wanted.size, 'value')}"
+                yield f"{alias} differs by up to {gap(self.found[alias], wanted).max():.3g}"
+            else:
+                yield f"{alias} differs in {np.count_nonzero(self._is_off(alias))} of {counted(wanted.size, 'value')}"
+
+    def _is_off(self, alias: str) -> np.ndarray:
+        found, wanted = self.found[alias], self.wanted[alias]
+        is_off = (
+            gap(found, wanted) > self.allowed[alias] + self.noise.get(alias, 0) if is_float(wanted) else found != wanted
+        )
+        return is_off & ~self.undecided.get(alias, np.False_)
 
     def largest_gaps(self) -> dict[str, float]:
         return {alias: float(gap(self.found[alias], self.wanted[alias]).max(initial=0)) for alias in self.allowed}
@@ -114,7 +122,7 @@ class Replies:
     _claims: Sequence[Claim]
     _standard: Standard
     _so_far: Verdict
-    _differences: list[_Difference]  # outside the tolerance, though rounding may yet explain them
+    _differences: list[Mismatch]  # outside the tolerance, though rounding may yet explain them
 
     @property
     def has_failed(self) -> bool:
@@ -124,26 +132,38 @@ class Replies:
     def verdict(self) -> Verdict:
         if self.has_failed:
             return self._so_far
-        differences, faults = self._beyond_rounding(), []
+        differences, faults = _beyond_rounding(self._differences, self._evidence, self._standard), []
         for claim in self._claims:
             if own := [each for each in differences if each.claim is claim]:
                 count = counted(len({each.example for each in own}), "example")
                 faults.append(f"{claim.name} is off on {count}; {own[0].setting}, {', '.join(own[0].faults())}")
         return replace(self._so_far, faults=faults)
 
-    def _beyond_rounding(self) -> list[_Difference]:
-        standard = self._standard
-        differences = [each for each in self._differences if not _is_a_tie(each, standard.tolerance)]
-        if standard.float_types:  # their last roundings are too coarse for a nudge to show
-            for each in differences:
-                largest = {alias: np.abs(each.wanted[alias]).max(initial=0) for alias in each.allowed}
-                each.noise = {alias: 2 * standard.nudge_size * value for alias, value in largest.items()}
-        for draw in range(_NUDGES if standard.nudge_size else 0):
-            nudged = self._evidence.nudged(draw, standard.nudge_size, {each.example for each in differences})
-            for each in (each for each in differences if each.example in nudged):
-                each.admit(nudged[each.example], is_measured=True)
-            differences = [each for each in differences if any(each.faults())]
-        return differences
+
+def _beyond_rounding(differences: list[Mismatch], evidence: Evidence, standard: Standard) -> list[Mismatch]:
+    differences = [each for each in differences if not _is_a_tie(each, standard.tolerance)]
+    if standard.float_types:  # their last roundings are too coarse for a nudge to show
+        for each in differences:
+            largest = {alias: np.abs(each.wanted[alias]).max(initial=0) for alias in each.allowed}
+            each.noise = {alias: 2 * standard.nudge_size * value for alias, value in largest.items()}
+    for draw in range(_NUDGES if standard.nudge_size else 0):
+        nudged = evidence.nudged(draw, standard.nudge_size, {each.example for each in differences})
+        for each in (each for each in differences if each.example in nudged):
+            each.admit(nudged[each.example], is_measured=True)
+        differences = [each for each in differences if any(each.faults())]
+    return differences
+
+
+def disagreements(
+    evidence: Evidence, claim: Claim, replies: Mapping[Example, Batch], standard: Standard
+) -> list[Mismatch]:
+    """For replies that are given already, each to one row. They may leave outputs out."""
+    differences = []
+    for example, found in replies.items():
+        wanted = claim.expected(example.query.request, example.answers)
+        allowed = {alias: standard.tolerance.allowed(values) for alias, values in wanted.items() if is_float(values)}
+        differences.append(Mismatch(claim, example, "alone", found, wanted, allowed))
+    return _beyond_rounding([each for each in differences if each.outputs_off()], evidence, standard)
 
 
 def compare(evidence: Evidence, claims: Sequence[Claim], batch_sizes: Collection[int], standard: Standard) -> Replies:
@@ -170,7 +190,7 @@ def _differences(
     verdict: Verdict,
     *,
     poison: bool,
-) -> list[_Difference]:
+) -> list[Mismatch]:
     request = joined([each.query.request for each in group])
 
     def expectation(rows: np.ndarray) -> tuple[Batch, Batch]:
@@ -186,7 +206,7 @@ def _differences(
             break
         for place, row in enumerate(rows):
             own = [take(each, slice(place, place + 1)) for each in (found, wanted, allowed)]
-            difference = _Difference(claim, group[row], setting, own[0], own[1], own[2])
+            difference = Mismatch(claim, group[row], setting, own[0], own[1], own[2])
             if difference.is_large(tolerance):
                 verdict.unsteady.add(group[row])
             elif group[row].query.origin != "extreme":
@@ -216,7 +236,7 @@ def _replies(
             return
 
 
-def _is_a_tie(difference: _Difference, tolerance: Tolerance) -> bool:
+def _is_a_tie(difference: Mismatch, tolerance: Tolerance) -> bool:
     """Whether only classes or decisions differ, and only those that answers within the tolerance can turn."""
     rng, answers = np.random.default_rng(0), difference.example.answers
     reach = {alias: tolerance.allowed(values) for alias, values in answers.items() if is_float(values)}

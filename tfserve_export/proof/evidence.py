@@ -63,6 +63,17 @@ class Evidence:
         rows = [each.query.request for each in self.ordinary(ROWS)]
         return cycled(joined(rows), max(len(rows), 2))
 
+    def answers_to_all(self, queries: Sequence[Query]) -> list[Example]:
+        """Raises InputError where the source has none."""
+        examples = []
+        with self.reference.running() as run:
+            for query in queries:
+                try:
+                    examples.append(_example(run, self.batching, self.request, query))
+                except RUN_ERRORS as cause:
+                    raise InputError(f"The model does not take {query.name}: {reason(cause)}.") from cause
+        return examples
+
     def model_inputs(self, examples: Sequence[Example]) -> Batch:
         return self.request.expected_together([each.query.request for each in examples])
 

@@ -10,12 +10,13 @@ from tfserve_export.config.schema import VerifySection
 from tfserve_export.core.findings import Finding, error, ok, warning
 from tfserve_export.core.phrases import counted
 from tfserve_export.core.scores import Answer
-from tfserve_export.core.tensors import DEFAULT_SIGNATURE, Batch, each_row, joined
+from tfserve_export.core.tensors import DEFAULT_SIGNATURE, Batch, joined, take
 from tfserve_export.core.tolerance import BFLOAT16_SHARE, gap, is_float
 from tfserve_export.data.codec import RequestError
 from tfserve_export.graph.examples import ROWS
 from tfserve_export.proof.evidence import Evidence, Example
 from tfserve_export.savedmodel.load import LoadedModel
+from tfserve_export.savedmodel.ranked import best_of_either
 from tfserve_export.signature.interface import Interface
 
 _MAX_CHANGED = 0.05  # of the answers, rounded up: the limit on bfloat16 where the recipe sets none
@@ -27,12 +28,34 @@ class _Pair:
     example: Example
     exact: Batch
     lossy: Batch
+    by_class: dict[str, tuple[np.ndarray, np.ndarray]]  # for each output of ranked scores, the same two unranked
+
+    @classmethod
+    def of(cls, example: Example, exact: Batch, lossy: Batch, exact_scores: Batch, lossy_scores: Batch) -> "_Pair":
+        by_class = {
+            alias: best_of_either(scores, lossy_scores[alias], exact[alias].size)
+            for alias, scores in exact_scores.items()
+            if alias in lossy_scores and lossy_scores[alias].size == scores.size
+        }
+        return cls(example, exact, lossy, by_class)
+
+    def comparable(self, alias: str) -> tuple[np.ndarray, np.ndarray]:
+        return self.by_class.get(alias) or (self.exact[alias], self.lossy[alias])
 
 
 def lossy_effect(exact: Evidence, lossy: Evidence, interface: Interface, limit: float | None) -> Finding:
     """For choices whose statement says all that they change."""
     both = zip(exact.examples, lossy.examples, strict=True)
-    pairs = [_Pair(one, _reply(one, interface), _reply(other, interface)) for one, other in both]
+    pairs = [
+        _Pair.of(
+            one,
+            _reply(one, interface),
+            _reply(other, interface),
+            interface.unranked(one.answers),
+            interface.unranked(other.answers),
+        )
+        for one, other in both
+    ]
     message = _described(pairs, interface.answer())
     if limit is None:
         return warning("lossy", f"{message}.", "verify.max_lossy_change and verify.min_accuracy set limits.")
@@ -68,10 +91,18 @@ def _asked(exact: Evidence, model: LoadedModel, interface: Interface) -> Iterato
     """Every example alone, and the first few in one batch too, since other kernels run then."""
     batches = [[each] for each in exact.examples] + ([] if exact.served_batching.padded else [exact.ordinary(ROWS)])
     for batch in batches:
-        replies = model.run(joined([each.query.request for each in batch]), interface.key)
-        for example, reply in zip(batch, each_row(replies), strict=True):
+        request = joined([each.query.request for each in batch])
+        replies, scores = model.run(request, interface.key), model.unranked(request, interface.key)
+        for row, example in enumerate(batch):
             expected = interface.expected(interface.key, example.query.request, example.answers)
-            yield _Pair(example, interface.comparable(expected), interface.comparable(reply))
+            reply = take(replies, slice(row, row + 1))
+            yield _Pair.of(
+                example,
+                interface.comparable(expected),
+                interface.comparable(reply),
+                interface.unranked(example.answers),
+                take(scores, slice(row, row + 1)),
+            )
 
 
 def _judged(pairs: list[_Pair]) -> list[_Pair]:
@@ -98,7 +129,7 @@ def _within(limit: float, pairs: list[_Pair], message: str) -> Finding:
 
 
 def _largest_change(pairs: list[_Pair]) -> float:
-    outputs = ((one, each.lossy[alias]) for each in pairs for alias, one in each.exact.items() if is_float(one))
+    outputs = (each.comparable(alias) for each in pairs for alias, one in each.exact.items() if is_float(one))
     return max((float(gap(a, b).max(initial=0)) if a.shape == b.shape else np.inf for a, b in outputs), default=0)
 
 
@@ -118,11 +149,13 @@ def _has_changed(pair: _Pair, spans: dict[str, float], atol: float, interface: I
     is_a_class = bool(answer and answer.is_a_class)
     if answer and is_a_class and _turns_a_clear_class(pair, answer, spans):
         return True
-    for alias, exact in pair.exact.items():
-        lossy = pair.lossy[alias]
+    for alias in pair.exact:
+        exact, lossy = pair.comparable(alias)
         if exact.shape != lossy.shape:
             return True
-        if interface.head.selects and exact.ndim > 1:  # what it picks may come in another order
+        if (
+            interface.head.selects and exact.ndim > 1 and alias not in pair.by_class
+        ):  # what it picks may come in another order
             exact, lossy = np.sort(exact, 1), np.sort(lossy, 1)
         if is_float(exact):
             if (gap(lossy, exact) > BFLOAT16_SHARE * spans[alias] + atol).any():

@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from tfserve_export.config import steps
-from tfserve_export.core.findings import Finding, ok, warning
+from tfserve_export.core.findings import Finding, ok
 from tfserve_export.core.phrases import listing
+from tfserve_export.core.questions import Question, doubt
 from tfserve_export.graph.execute import RUN_ERRORS, Runner
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.nodes import node_name
@@ -16,25 +17,37 @@ from tfserve_export.signature.inputs.pixels import Pixels
 _LAYERS = ("Conv2D", "Conv", "DepthwiseConv2dNative", "MatMul", "BatchMatMulV2", "Einsum", "ExtractImagePatches")
 _SCALING = steps.Scale | steps.Normalize | steps.Standardize
 _LEAST_SHIFT, _MOST_SPAN = 40, 30  # what counts as centred, and as scaled down, for pixels in 0..255
+_PRESETS = {
+    "unit_range": "to 0..1, as in most Keras tutorials",
+    "signed_range": "to -1..1, as for MobileNet, Inception and Xception",
+    "torch": "by ImageNet's mean and deviation, as for DenseNet, torchvision and timm",
+    "caffe": "to BGR less ImageNet's mean, as for ResNet50 and VGG",
+    "none": "not at all: it was trained on 0..255",
+    "auto": "let labelled verify.samples show it",
+}
 
 
-def scaling_findings(
-    network: Network, front: Pixels, given: Sequence[steps.Step], *, takes_files: bool
-) -> list[Finding]:
-    """`given` is `preprocess`."""
+def judge_scaling(
+    network: Network, front: Pixels, given: Sequence[steps.Step], *, is_stated: bool
+) -> tuple[list[Finding], list[Question]]:
+    """`given` is `preprocess`. Where that is not stated, only a model that needs no scaling settles it."""
     black, white = _first_layer_sees(network, front) or (np.zeros(()), np.full((), 255))
     span = np.abs(white - black).mean()
     if span > _MOST_SPAN and black.mean() > -_LEAST_SHIFT:
-        message = "No preprocess is set, so images are resized (bilinear, half-pixel) and passed on as 0..255."
-        return [warning("preprocess", message, "Set it to what training did.")] if takes_files and not given else []
+        if is_stated or front.port.dtype == "uint8":
+            return [], []
+        seen = "The model does not scale pixels by itself, and the recipe does not say how training did."
+        return [], [Question("preprocess", seen, _PRESETS)]
     ignores_scale = span < 1e-3  # as when it standardises each image
     how = "" if ignores_scale else f", from 0..255 to {black.min():.3g}..{white.max():.3g}"
     own = f"model scales pixels by itself{how}"
     scaling = [step.type for step in given if isinstance(step, _SCALING)]
-    if scaling and not ignores_scale:
-        message = f"The {own}, and preprocess scales them before that ({listing(scaling)})."
-        return [warning("preprocess", message, "Unless training did both, take that out of preprocess.")]
-    return [] if scaling else [ok("preprocess", f"the {own}, so they are passed on as they are")]
+    if not scaling:
+        return [ok("preprocess", f"the {own}, so they are passed on as they are")], []
+    if ignores_scale:
+        return [], []
+    seen = f"The {own}, and preprocess scales them before that ({listing(scaling)})."
+    return [], [doubt("preprocess", seen, "training did both", {"preprocess=none": "training left it to the model"})]
 
 
 def _first_layer_sees(network: Network, front: Pixels) -> list[np.ndarray] | None:

@@ -12,6 +12,7 @@ from tfserve_export.config.steps import Resize
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.findings import Finding, ok, warning
 from tfserve_export.core.phrases import counted
+from tfserve_export.core.questions import Question, doubt
 from tfserve_export.data.records import Record, sound_records
 from tfserve_export.graph.execute import Runner
 from tfserve_export.graph.network import Network
@@ -68,8 +69,8 @@ def best_pipeline(
 
 def better_preset(
     network: Network, interface: Interface, settings: InputSettings, verify: VerifySection
-) -> list[Finding]:
-    """A warning, if a preset does clearly better on the labelled samples than the recipe's own steps."""
+) -> list[Question]:
+    """A question, if a preset does clearly better on the labelled samples than the recipe's own steps."""
     own = Pipeline.of(settings.steps)
     rivals = [*_presets_like(own), *(replace(own, scaling=each.scaling) for each in presets().values())]
     with _race(network, interface, settings, verify) as race:
@@ -83,7 +84,10 @@ def better_preset(
             f"preprocess={best[0].pipeline} scores {best[0].score} on {counted(mine.count, 'sample')}, "
             f"where the recipe's steps score {mine.score}."
         )
-    return [warning("preprocess", message, "Check what training did, or let preprocess=auto search.")]
+    others = {"preprocess=auto": "let the samples show what training did"}
+    if best[0].pipeline.preset:
+        others = {f"preprocess={best[0].pipeline.preset}": "training did that"} | others
+    return [doubt("preprocess", message, "training did as the recipe says", others)]
 
 
 def _presets_like(own: Pipeline) -> list[Pipeline]:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from tfserve_export.savedmodel.load import LoadedModel
 
 _BATCH = 32
+_UNRANKED = "/unranked"  # after the alias of ranked scores, names all of them by class
 
 
 @dataclass(frozen=True)
@@ -83,6 +84,7 @@ def drift(old: Path, new: Path, before: Contract, after: Contract, samples: Path
     if not all(DEFAULT_SIGNATURE in each.signatures for each in (before, after)):
         raise InputError(f"both versions need a signature called {DEFAULT_SIGNATURE}.")
     tallies, count, classes = _tallies(before, after), 0, []
+    order = _order_of_classes(before, after)
     with LoadedModel.load(old) as one, LoadedModel.load(new) as other:
         pairs = (
             zip(_replies(one, before, samples, "old"), _replies(other, after, samples, "new"), strict=True)
@@ -92,7 +94,7 @@ def drift(old: Path, new: Path, before: Contract, after: Contract, samples: Path
         for first, second in pairs:
             count += 1
             for tally in tallies:
-                tally.add(first[tally.old], second[tally.new])
+                tally.add(*_comparable(tally, first, second, order))
             if None not in (best := _best_classes(before, first, after, second)):
                 classes.append(best[0] != best[1])
     if not count:
@@ -108,6 +110,30 @@ def _tallies(before: Contract, after: Contract) -> list[Tally]:
     gone, added = list(old.outputs.keys() - new.outputs.keys()), list(new.outputs.keys() - old.outputs.keys())
     pairs += [(gone[0], added[0])] if len(gone) == len(added) == 1 else []
     return [Tally(one, other, _is_mask(before, one) and _is_mask(after, other)) for one, other in pairs]
+
+
+def _order_of_classes(before: Contract, after: Contract) -> list[int] | None:
+    """Where the new version has each class of the old one, if both name the same classes."""
+    answers = [each.manifest.answer or {} if each.manifest else {} for each in (before, after)]
+    old, new = answers[0].get("labels", []), answers[1].get("labels", [])
+    places = {label: place for place, label in enumerate(new)}
+    return [places[label] for label in old] if old and sorted(old) == sorted(places) else None
+
+
+def _comparable(tally: Tally, first: Batch, second: Batch, order: list[int] | None) -> tuple[np.ndarray, np.ndarray]:
+    """One output of each version, with ranked scores lined up by class."""
+    from tfserve_export.savedmodel.ranked import best_of_either
+
+    old, new = first.get(tally.old + _UNRANKED), second.get(tally.new + _UNRANKED)
+    if old is None or new is None or old.shape != new.shape:
+        return first[tally.old], second[tally.new]
+    if order and new.shape[-1] == len(order):
+        new = new[..., order]
+    return best_of_either(old, new, max(first[tally.old].size, second[tally.new].size))
+
+
+def _reply(model: "LoadedModel", request: Batch) -> Batch:
+    return model.run(request) | {alias + _UNRANKED: each for alias, each in model.unranked(request).items()}
 
 
 def _is_mask(contract: Contract, alias: str) -> bool:
@@ -153,7 +179,7 @@ def _replies(model: "LoadedModel", contract: Contract, samples: Path, which: str
 
 def _answered(model: "LoadedModel", records: list[Record]) -> list[Batch]:
     try:
-        reply = model.run(stacked(records))
+        reply = _reply(model, stacked(records))
     except RequestError as cause:
         for record in records if len(records) > 1 else ():
             _answered(model, [record])  # to name the one that fails
@@ -173,7 +199,7 @@ def _stored_replies(one: "LoadedModel", other: "LoadedModel") -> Iterator[tuple[
         if content not in seen and all(_takes(each, row) for each in (one, other)):
             seen.add(content)
             with suppress(RequestError):
-                yield one.run(row), other.run(row)
+                yield _reply(one, row), _reply(other, row)
 
 
 def _stored_rows(model: "LoadedModel") -> list[Batch]:

@@ -18,6 +18,7 @@ from tfserve_export.graph.examples import ROWS, Trial, find_examples
 from tfserve_export.graph.execute import RUN_ERRORS, new_session, reason
 from tfserve_export.graph.files import declared_assets, init_ops
 from tfserve_export.graph.graph import Graph
+from tfserve_export.savedmodel.ranked import unranked_source
 from tfserve_export.savedmodel.read import REEXPORT, SavedModel, read_saved_model, require_safe
 
 _STATUS_NAMES = {code: name for name, code in vars(tf.errors).items() if name.isupper()}
@@ -55,7 +56,20 @@ class LoadedModel:
 
     def run(self, feeds: Mapping[str, np.ndarray], key: str = DEFAULT_SIGNATURE, only: Sequence[str] = ()) -> Batch:
         signature = self.signatures[key]
-        fetches = {alias: signature.outputs[alias].tensor for alias in only or signature.outputs}
+        return self._fetched(
+            {alias: signature.outputs[alias].tensor for alias in only or signature.outputs}, feeds, key
+        )
+
+    def unranked(self, feeds: Mapping[str, np.ndarray], key: str = DEFAULT_SIGNATURE) -> Batch:
+        """For each output that lists the best scores: all the scores, each in its class's own place."""
+        outputs, graph = self.signatures[key].outputs, self._session.graph
+        found = {alias: unranked_source(graph.get_tensor_by_name(port.tensor)) for alias, port in outputs.items()}
+        sources = {alias: source for alias, source in found.items() if source}
+        values = self._fetched({alias: each.tensor for alias, each in sources.items()}, feeds, key) if sources else {}
+        return {alias: sources[alias].scores(each) for alias, each in values.items()}
+
+    def _fetched(self, fetches: Mapping[str, str], feeds: Mapping[str, np.ndarray], key: str) -> Batch:
+        signature = self.signatures[key]
         fed = {signature.inputs[alias].tensor: values for alias, values in feeds.items()}
         try:
             results = self._session.run(fetches, fed)

@@ -53,4 +53,4 @@ class Promises:
     @staticmethod
     def orientation_warning(names: Sequence[str]) -> Finding:
         message = f"The model does not apply the EXIF rotation of {listing(names, 2)}."
-        return warning("samples", message, "Export it with input=jpeg input.orient=true.")
+        return warning("samples", message, "Export it with input=jpeg, and without input.orient=false.")

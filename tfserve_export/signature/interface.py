@@ -106,6 +106,10 @@ class Interface:
             self.head.expected_classification(outputs) if key == "classify" else self.head.expected_regression(outputs)
         )
 
+    def unranked(self, answers: Batch) -> Batch:
+        """For each output that lists the best scores: all the scores that follow from the source's answers."""
+        return {self.request.public(alias): each for alias, each in self.head.expected_unranked(answers).items()}
+
     def answer(self) -> Answer | None:
         answer = self.head.answer()
         return answer and answer.renamed(self.request.public)

@@ -6,20 +6,23 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
-from tfserve_export.core.findings import Finding, ok, warning
+from tfserve_export.config.schema import HeadSection
+from tfserve_export.core.errors import InputError
+from tfserve_export.core.findings import Finding, ok
+from tfserve_export.core.questions import Question
 from tfserve_export.core.scores import Activation, Loss
-from tfserve_export.graph.bounds import REARRANGING, bounds_of
+from tfserve_export.graph.bounds import bounds_of
 from tfserve_export.graph.network import Network
+from tfserve_export.graph.provenance import choices_behind, holds_indices, last_op
 
 _SLACK = 1e-4  # for rounding, and for the epsilon that some add to keep a logarithm finite
-_GIVE_LOGITS = ("MatMul", "BatchMatMul", "Einsum", "Conv", "BiasAdd", "Add", "FusedBatchNorm", "LogSoftmax")
 
 
 @dataclass(frozen=True)
 class Meaning:
     activation: Activation | None  # what the head must add; None where the model gives probabilities
     because: str
-    is_guess: bool = False
+    is_open: bool = False  # whether the evidence allows another reading, so that `activation` is provisional
 
     def probabilities(self, x: tf.Tensor) -> tf.Tensor:
         return getattr(tf.math, self.activation)(x) if self.activation else x
@@ -32,54 +35,92 @@ class Meaning:
             return np.exp(logits)
         if self.activation == "sigmoid":
             return np.exp(-np.logaddexp(0, -logits))
-        powers = np.exp(logits - logits.max(1, keepdims=True))
-        return powers / powers.sum(1, keepdims=True)
+        powers = np.exp(logits - logits.max(-1, keepdims=True))
+        return powers / powers.sum(-1, keepdims=True)
 
     def finding(self, alias: str) -> Finding:
-        done = (
-            f"added {'an' if self.activation == 'exp' else 'a'} {self.activation} to {alias}"
-            if self.activation
-            else f"took {alias} for probabilities"
-        )
-        if not self.is_guess:
-            return ok("output", f"{done}, since {self.because}")
-        other = "probabilities" if self.activation else "logits"
-        message = f"{done[0].upper()}{done[1:]}, which is a guess: {self.because}."
-        return warning("output", message, f"If it holds {other}, set output.given={other}.")
+        if self.activation is None:
+            return ok("output", f"took {alias} for probabilities, since {self.because}")
+        article = "an" if self.activation == "exp" else "a"
+        return ok("output", f"added {article} {self.activation} to {alias}, since {self.because}")
+
+    def questions(self, alias: str, section: str) -> list[Question]:
+        """`section` is where the head's keys are."""
+        if not self.is_open:
+            return []
+        readings = {
+            "probabilities": "its values are the scores, and are served as they are",
+            "logits": f"a {self.activation} makes probabilities of them",
+            "log_probabilities": "they are the logarithms of probabilities",
+        }
+        return [Question(f"{section}.given", f"It is not clear what {alias} holds: {self.because}.", readings)]
+
+
+def activation_for(stated: HeadSection, loss: Loss | None, width: int) -> Activation | None:
+    """What makes probabilities of logits, where the recipe, the loss or a lone value settles that."""
+    if width == 1:
+        return "sigmoid"
+    return stated.activation or (loss.activation if loss else None)
+
+
+def sums_to_one(rows: np.ndarray) -> bool:
+    is_near = np.allclose(rows.sum(1, dtype=float), 1, atol=30 * _SLACK)
+    return rows.shape[1] > 1 and _is_within_unit(rows.min(), rows.max()) and is_near
 
 
 def meaning_of(
-    network: Network, alias: str, rows: np.ndarray, loss: Loss | None, given: str, activation: Activation | None = None
+    network: Network, alias: str, rows: np.ndarray, *, loss: Loss | None, given: str, activation: Activation
 ) -> Meaning:
-    """`rows` are the output's values on inputs of many magnitudes, as a matrix. `given` is `output.given`.
-
-    A head that knows which `activation` its logits need passes that.
-    """
-    is_each_by_itself = rows.shape[1] == 1 or (loss and loss.activation == "sigmoid")
-    activation = activation or ("sigmoid" if is_each_by_itself else "softmax")
+    """`rows` are the output's values on inputs of many magnitudes, as a matrix, and `given` is `output.given`."""
     if given != "auto":
-        return Meaning(activation if given == "logits" else None, f"output.given is {given}")
+        stated: dict[str, Activation] = {"logits": activation, "log_probabilities": "exp"}
+        return Meaning(stated.get(given), f"output.given is {given}")
     tensor = network.outputs[alias]
+    if holds_indices(network, tensor):
+        return _of_indices(alias, rows, choices_behind(network, tensor))
     low, high = bounds_of(network, tensor)
-    if low >= -_SLACK and high <= 1 + _SLACK:
+    if _is_within_unit(low, high):
         return Meaning(None, "the graph keeps it within 0..1")
-    stays_within = bool(rows.min() >= -_SLACK and rows.max() <= 1 + _SLACK)
-    if stays_within and rows.shape[1] > 1 and np.allclose(rows.sum(1, dtype=float), 1, atol=30 * _SLACK):
+    if sums_to_one(rows):
         return Meaning(None, "its rows sum to 1")
     if loss and loss.from_logits:
         return Meaning(activation, f"it was trained with {loss.name} from logits")
-    last = network[network.origin(tensor, REARRANGING | {"Cast"})].op
-    if last == "LogSoftmax" and rows.shape[1] == 1:
+    if high <= _SLACK and _is_a_logarithm(network, tensor):
         return Meaning("exp", "it is the logarithm of a probability")
-    if (
-        math.isfinite(low) and math.isfinite(high) and not stays_within
-    ):  # no layer gave it, so it may be a sum of scores
-        return Meaning(activation, f"the graph keeps it within {low:.3g}..{high:.3g}", is_guess=True)
-    if stays_within and ((loss and loss.activation) or not last.startswith(_GIVE_LOGITS)):
-        return Meaning(None, "it stayed within 0..1 on every example", is_guess=True)
+    stays_within = _is_within_unit(rows.min(), rows.max())
+    if low >= -_SLACK and stays_within:  # as a gated mix of probabilities; such a logit could never say no
+        return Meaning(None, "the graph keeps it from being negative, and no example took it above 1")
+    if objection := _against_logits(low, high, stays_within, loss, activation):
+        return Meaning(activation, objection, is_open=True)
+    return Meaning(activation, f"it ends in {last_op(network, tensor).op} and leaves 0..1")
+
+
+def _against_logits(low: float, high: float, stays_within: bool, loss: Loss | None, activation: Activation) -> str:
     if stays_within:
-        return Meaning(activation, f"it ends in {last}, though it stayed within 0..1 on every example", is_guess=True)
+        return "it stayed within 0..1 on every example, but nothing in the graph keeps it there"
     if loss:
         how = "without from_logits" if loss.activation else "which is no cross-entropy"
-        return Meaning(activation, f"it leaves 0..1, though it was trained with {loss.name}, {how}", is_guess=True)
-    return Meaning(activation, f"it ends in {last} and leaves 0..1", is_guess=not last.startswith(_GIVE_LOGITS))
+        return f"it leaves 0..1, but was trained with {loss.name}, {how}"
+    # A softmax is the same after any shift, so negative distances make good logits for it.
+    if math.isfinite(low) or (math.isfinite(high) and activation == "sigmoid"):
+        return f"it leaves 0..1, but the graph keeps it within {low:.3g}..{high:.3g}, as it would not keep logits"
+    return ""
+
+
+def _of_indices(alias: str, rows: np.ndarray, choices: int | None) -> Meaning:
+    if choices == 2 and rows.shape[1] == 1:
+        return Meaning(None, "it is the index of one of two classes, 0 or 1")
+    raise InputError(
+        f"{alias} holds the indices of classes, not their scores. "
+        "Name the tensor before the argmax in model.outputs, or use output=raw."
+    )
+
+
+def _is_a_logarithm(network: Network, tensor: str) -> bool:
+    node = last_op(network, tensor)
+    is_log_sigmoid = node.op == "Neg" and last_op(network, node.input[0]).op == "Softplus"
+    return is_log_sigmoid or node.op in ("LogSoftmax", "Log")
+
+
+def _is_within_unit(low: float, high: float) -> bool:
+    return bool(low >= -_SLACK and high <= 1 + _SLACK)

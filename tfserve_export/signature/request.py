@@ -78,6 +78,9 @@ class Request:
         given = (each for each in self.inputs if each.specs.keys() <= own.keys())
         return {alias: values for each in given for alias, values in each.expected(own).items()}
 
+    def departs_from_training(self, row: Batch) -> bool:
+        return bool(self.front and self.front.departs_from_training(self._own(row)))
+
     def expected_together(self, rows: Sequence[Batch]) -> Batch:
         """What the model should get from those rows as one batch."""
         return self.joined([self.expected(row) for row in rows])

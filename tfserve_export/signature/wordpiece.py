@@ -7,11 +7,12 @@ only the splitting of words into pieces, and the decomposition of accents, are l
 import string
 import unicodedata
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import tensorflow as tf
 
 from tfserve_export.core.extras import needs_extra
-from tfserve_export.data.vocabulary import FIRST, LAST, PAD, UNKNOWN
+from tfserve_export.data.tokeniser_settings import TokeniserSettings
 
 _LONGEST_WORD = 100  # characters; a longer one is unknown
 _LONGEST_WORD_BYTES = 4 * _LONGEST_WORD
@@ -21,20 +22,25 @@ _IDEOGRAPHS = [
 ]
 _SPACES = r"[\t\n\r\p{Z}]"
 _DROPPED = r"[\p{Cc}\p{Cf}\p{Co}\x{FFFD}]"
-_WORDS_BY_THEMSELVES = r"[[:punct:]\p{P}" + "".join(rf"\x{{{low:X}}}-\x{{{high:X}}}" for low, high in _IDEOGRAPHS) + "]"
+_PUNCTUATION = r"[:punct:]\p{P}"
+_IDEOGRAPH_RANGES = "".join(rf"\x{{{low:X}}}-\x{{{high:X}}}" for low, high in _IDEOGRAPHS)
+# Stands for the mask token in the graph. It is white space, so none is left in a text by then, and it splits no word.
+_MASK_MARK = "\N{OGHAM SPACE MARK}"
 NOT_UTF8 = "The text is not valid UTF-8"
 
 
 class WordPiece:
-    def __init__(self, vocabulary: Sequence[str], *, lowercase: bool, max_tokens: int) -> None:
+    def __init__(self, vocabulary: Sequence[str], settings: TokeniserSettings, max_tokens: int) -> None:
+        self._settings = settings
         self._ids = {token: index for index, token in enumerate(vocabulary)}
         # Of two equal tokens the later one counts. No word holds a space, so the earlier one can never match.
         self._distinct = [each if self._ids[each] == index else f" {index}" for index, each in enumerate(vocabulary)]
-        self._lowercase = lowercase
-        self._first, self._last = ([self._ids[each]] if each in self._ids else [] for each in (FIRST, LAST))
-        self._room = max_tokens - len(self._first + self._last)
-        self.padding = self._ids[PAD]
-        self.has_special_tokens = bool(self._first)
+        if settings.mask:
+            self._distinct = [f" {each}" if each == _MASK_MARK else each for each in self._distinct]
+            self._distinct[self._ids[settings.mask]] = _MASK_MARK
+        self._frame = [self._ids[each] for each in settings.frame]
+        self._room = max_tokens - len(self._frame)
+        self.padding = self._ids[settings.padding]
 
     def tokenize(self, texts: tf.Tensor) -> tf.RaggedTensor:
         with needs_extra("text"):
@@ -42,23 +48,30 @@ class WordPiece:
 
         is_valid = tf.reduce_all(tf.equal(tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8", "ignore"), texts))
         with tf.control_dependencies([tf.raw_ops.Assert(condition=is_valid, data=[NOT_UTF8])]):
-            texts = tf.strings.regex_replace(tf.strings.regex_replace(texts, _SPACES, " "), _DROPPED, "")
-        if self._lowercase:
-            texts = tensorflow_text.normalize_utf8(texts, "NFD")
-            texts = tf.strings.regex_replace(texts, r"\p{Mn}", "")
+            texts = tf.strings.regex_replace(texts, _SPACES, " ")
+        settings = self._settings
+        if settings.mask:
+            texts = tf.strings.regex_replace(texts, rf"\Q{settings.mask}\E", f" {_MASK_MARK} ")
+        texts = tf.strings.regex_replace(texts, _DROPPED, "")
+        if settings.strip_accents:
+            texts = tf.strings.regex_replace(tensorflow_text.normalize_utf8(texts, "NFD"), r"\p{Mn}", "")
+        if settings.lowercase:
             texts = tf.strings.lower(tf.strings.regex_replace(texts, "Σ", "\N{GREEK SMALL LETTER SIGMA}"), "utf-8")
-        words = tf.strings.split(tf.strings.regex_replace(texts, _WORDS_BY_THEMSELVES, r" \0 "))[:, : self._room]
+        by_themselves = f"[{_PUNCTUATION}{_IDEOGRAPH_RANGES if settings.splits_ideographs else ''}]"
+        words = tf.strings.split(tf.strings.regex_replace(texts, by_themselves, r" \0 "))[:, : self._room]
         is_too_long = tf.strings.length(words.values, unit="UTF8_CHAR") > _LONGEST_WORD
         splitter = tensorflow_text.FastWordpieceTokenizer(
-            self._distinct, max_bytes_per_word=_LONGEST_WORD_BYTES, token_out_type=tf.int64, no_pretokenization=True
+            self._distinct,
+            max_bytes_per_word=_LONGEST_WORD_BYTES,
+            token_out_type=tf.int64,
+            unknown_token=settings.unknown,
+            no_pretokenization=True,
         )
         pieces = splitter.tokenize(tf.where(is_too_long, "?" * (_LONGEST_WORD_BYTES + 1), words.values))
         ids = words.with_values(pieces).merge_dims(1, 2)[:, : self._room]
-        if not self.has_special_tokens:
+        if not self._frame:
             return ids
-        first, last = (
-            tf.fill([tf.size(texts), 1], tf.constant(each[0], tf.int64)) for each in (self._first, self._last)
-        )
+        first, last = (tf.fill([tf.size(texts), 1], tf.constant(each, tf.int64)) for each in self._frame)
         return tf.concat([first, ids, last], 1)
 
     def expected_ids(self, data: bytes) -> list[int]:
@@ -66,19 +79,25 @@ class WordPiece:
             text = data.decode()
         except UnicodeDecodeError as cause:
             raise ValueError(NOT_UTF8) from cause
-        ids: list[int] = []
-        for word in self._words(text):
-            ids += self._pieces(word)
-            if len(ids) >= self._room:
-                break
-        return self._first + ids[: self._room] + self._last
+        ids = list(islice(self._unframed_ids(text), self._room))
+        return self._frame[:1] + ids + self._frame[1:]
+
+    def _unframed_ids(self, text: str) -> Iterator[int]:
+        mask = self._settings.mask
+        for place, part in enumerate(text.split(mask) if mask else [text]):
+            if mask and place:
+                yield self._ids[mask]
+            for word in self._words(part):
+                yield from self._pieces(word)
 
     def _words(self, text: str) -> Iterator[str]:
         word = ""
         for character in self._characters(text + " "):
             kind = unicodedata.category(character)
             is_space = character in "\t\n\r" or kind.startswith("Z")
-            is_ideograph = any(low <= ord(character) <= high for low, high in _IDEOGRAPHS)
+            is_ideograph = self._settings.splits_ideographs and any(
+                low <= ord(character) <= high for low, high in _IDEOGRAPHS
+            )
             if is_space or is_ideograph or kind.startswith("P") or character in string.punctuation:
                 yield from filter(None, [word, "" if is_space else character])
                 word = ""
@@ -86,11 +105,12 @@ class WordPiece:
                 word += character
 
     def _characters(self, text: str) -> Iterator[str]:
-        for character in unicodedata.normalize("NFD", text) if self._lowercase else text:
+        strips, lowers = self._settings.strip_accents, self._settings.lowercase
+        for character in unicodedata.normalize("NFD", text) if strips else text:
             kind = unicodedata.category(character)
             is_control = kind in ("Cc", "Cf", "Co") and character not in "\t\n\r"
-            if not (is_control or character == "\N{REPLACEMENT CHARACTER}" or (self._lowercase and kind == "Mn")):
-                yield from character.lower() if self._lowercase else character
+            if not (is_control or character == "\N{REPLACEMENT CHARACTER}" or (strips and kind == "Mn")):
+                yield from character.lower() if lowers else character
 
     def _pieces(self, word: str) -> list[int]:
         """The longest known start, again and again. If that gets stuck, the whole word is unknown."""
@@ -99,7 +119,7 @@ class WordPiece:
             mark = "##" if ids else ""
             end = next((end for end in range(len(word), 0, -1) if mark + word[:end] in self._ids), None)
             if end is None or len(word) > _LONGEST_WORD:
-                return [self._ids[UNKNOWN]]
+                return [self._ids[self._settings.unknown]]
             ids.append(self._ids[mark + word[:end]])
             word = word[end:]
         return ids

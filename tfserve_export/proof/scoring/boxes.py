@@ -39,6 +39,9 @@ class BoxScorer(Scorer):
     def metrics(self) -> dict[str, float]:
         return {"mean_ap": float(np.mean([self._average_precision(index) for index in self._labelled] or 0))}
 
+    def chance(self) -> float:
+        return 0
+
     def _average_precision(self, index: int) -> float:
         are_right = np.array([is_right for _, is_right in sorted(self._answered[index], key=lambda box: -box[0])], bool)
         precisions = are_right.cumsum() / np.arange(1, len(are_right) + 1)

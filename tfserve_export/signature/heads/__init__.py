@@ -23,7 +23,8 @@ def make_head(settings: HeadSettings, outputs: ModelOutputs) -> Head:
         labels = settings.labels_from if name == main and not own.has_labels else own.labels
         methods = settings.methods if name == main else ["predict"]
         try:
-            own_settings = HeadSettings(own.model_copy(update={"of": of}), read_labels(labels), labels, methods)
+            stated = own.model_copy(update={"of": of})
+            own_settings = HeadSettings(stated, read_labels(labels), labels, methods, f"output.heads.{name}")
             heads[name] = make_head(own_settings, outputs)
         except InputError as cause:
             raise InputError(f"output.heads.{name}: {cause}") from cause

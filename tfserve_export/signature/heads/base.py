@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from tfserve_export.config.schema import HeadSection, LabelsSection
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.findings import Finding, warning
@@ -14,9 +16,10 @@ from tfserve_export.core.tensors import Batch
 from tfserve_export.core.tolerance import is_float
 from tfserve_export.graph.build import Tensors
 from tfserve_export.graph.network import Network
+from tfserve_export.graph.provenance import has_ancestor
 from tfserve_export.signature.tokens import Tokens
 
-_KEYS_OF_ALL = {"kind", "of", "given", "heads", "labels"}
+_KEYS_OF_ALL = {"kind", "of", "given", "activation", "heads", "labels"}
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class HeadSettings:
     labels: Sequence[str]
     labels_from: LabelsSection
     methods: Sequence[str]  # of the signatures that it must answer
+    section: str = "output"  # where its keys are in the recipe
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,12 @@ class ModelOutputs:
     @property
     def floats(self) -> list[str]:
         return [alias for alias, values in self.answers[0].items() if is_float(values)]
+
+    def is_ranked(self, alias: str) -> bool:
+        """Whether the model sorts that output itself, so that a place in it is a rank and not a class."""
+        steps = np.concatenate([np.diff(each[alias].ravel().astype(float)) for each in self.answers])
+        is_sorted = steps.any() and ((steps <= 0).all() or (steps >= 0).all())
+        return bool(is_sorted) and has_ancestor(self.network, self.network.outputs[alias], "TopK")
 
     def chosen(self, named: str | None) -> str:
         """The output that `output.of` names, or the only one that could be meant."""
@@ -85,6 +95,10 @@ class Head(ABC):
     def answer(self) -> Answer | None:
         return None
 
+    def expected_unranked(self, outputs: Batch) -> Batch:
+        """For each output of its reply that lists the best scores: all the scores, each in its class's own place."""
+        return {}
+
     def findings(self) -> list[Finding]:
         """Idle keys are no error, since a recipe's keys stay set when the command line chooses another head."""
         changed = self.output.model_dump(exclude_defaults=True)
@@ -94,6 +108,9 @@ class Head(ABC):
 
     def questions(self) -> list[Question]:
         return []
+
+    def _question(self, key: str, seen: str, readings: Mapping[str, str]) -> Question:
+        return Question(f"{self.settings.section}.{key}", seen, readings)
 
     def _require_labels_for(self, classes: int) -> None:
         given, count = self.settings.labels_from, len(self.labels)

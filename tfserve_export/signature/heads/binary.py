@@ -34,7 +34,7 @@ class Binary(VectorHead):
     def expected_prediction(self, outputs: Batch) -> Batch:
         score = self.expected_yes(self.expected_matrix(outputs))
         is_yes = score > self.output.threshold
-        label = {"label": self.names(2)[is_yes.astype(int)]} if self.labels else {}
+        label = {"label": self.expected_names(2)[is_yes.astype(int)]} if self.labels else {}
         return {"prediction": is_yes, "score": score} | label
 
     def classify(self, outputs: Tensors) -> Tensors:

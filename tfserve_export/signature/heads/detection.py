@@ -1,140 +1,169 @@
 """`output=detection`: the best boxes of each row, after non-maximum suppression within each class."""
 
 import math
-from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from tfserve_export.core.boxes import overlaps
-from tfserve_export.core.errors import InputError
-from tfserve_export.core.findings import Finding, warning
-from tfserve_export.core.phrases import listing, shape_text
+from tfserve_export.core.findings import Finding
+from tfserve_export.core.questions import Question, still_open
 from tfserve_export.core.scores import Answer
 from tfserve_export.core.tensors import Batch
 from tfserve_export.graph.build import Tensors
 from tfserve_export.signature.heads.base import Head, HeadSettings, ModelOutputs
-from tfserve_export.signature.meaning import meaning_of
+from tfserve_export.signature.heads.detector import BOX_COLUMNS, read_detector
 
 DEFAULT_K = 100
+# For the proof: the matrix that takes a box in each format to its two corners, along one axis.
+_TO_CORNERS = {"corners": [[1, 0], [0, 1]], "center_size": [[1, 1], [-0.5, 0.5]], "corner_size": [[1, 1], [0, 1]]}
 
 
 class Detection(Head):
-    keys = ("k", "threshold", "boxes", "box_format", "iou", "background")
+    keys = ("k", "threshold", "boxes", "box_format", "iou", "background", "objectness", "axis")
     selects = True
 
     def __init__(self, settings: HeadSettings, outputs: ModelOutputs) -> None:
         super().__init__(settings)
-        self._boxes, self.of = self._sources(outputs)
-        self.consumed = [self._boxes, self.of]
+        self._detector = detector = read_detector(settings, outputs)
+        self.consumed = [alias for alias in (detector.boxes, detector.scores, detector.objectness) if alias]
         self._k = self.output.k or DEFAULT_K
-        self._first_class = int(self.output.background)
-        values = np.concatenate([self._class_values(each)[0] for each in outputs.answers])
-        self._classes = values.shape[1]
-        self._require_labels_for(self._classes)
-        if self._classes <= self._first_class:
-            raise InputError(f"{self.of} has no scores of classes, other than for a background.")
-        loss = outputs.losses.get(self.of)
-        self._meaning = meaning_of(outputs.network, self.of, values, loss, self.output.given, "sigmoid")
-
-    def predict(self, outputs: Tensors) -> Tensors:
-        """Boxes are ranked by the model's own values, which still differ where sigmoids have all become 1."""
-        values = tf.cast(self._class_values(outputs)[..., self._first_class :], tf.float32)
-        boxes = tf.concat(self._corners(tf.cast(outputs[self._boxes], tf.float32)), -1)[:, :, tf.newaxis]
-        boxes, values, ids, count = tf.image.combined_non_max_suppression(
-            boxes, values, self._k, self._k, self.output.iou, self._least_value, clip_boxes=False
-        )
-        is_used = tf.sequence_mask(count, self._k)
-        ids = tf.where(is_used, tf.cast(ids, tf.int32) + self._first_class, -1)
-        return {
-            "boxes": boxes,
-            "classes": tf.gather(self._names, ids + 1) if self.labels else ids,
-            "scores": tf.where(is_used, self._meaning.probabilities(values), 0),
-            "count": count,
-        }
-
-    def expected_prediction(self, outputs: Batch) -> Batch:
-        values, corners = self._class_values(outputs), np.concatenate(self._corners(outputs[self._boxes]), -1)
-        ids = np.full((len(values), self._k), -1, np.int32)
-        boxes, scores = np.zeros((*ids.shape, 4), np.float32), np.zeros(ids.shape, np.float32)
-        for row in range(len(values)):
-            for place, (box, index) in enumerate(self._kept(corners[row], values[row])):
-                boxes[row, place], ids[row, place] = corners[row, box], index
-                scores[row, place] = self._meaning.expected_probabilities(values[row, box, index])
-        classes = self._names[ids + 1] if self.labels else ids
-        return {"boxes": boxes, "classes": classes, "scores": scores, "count": (ids >= 0).sum(1, dtype=np.int32)}
+        with still_open(detector.questions):
+            self._require_labels_for(detector.classes)
+        # Logits still differ where their sigmoids have all become 1, so boxes are ranked by them where they can be.
+        self._ranks_logits = detector.meaning.activation == "sigmoid" and not detector.objectness
 
     def answer(self) -> Answer:
         beside = {name: name for name in ("classes", "scores", "count")}
-        return Answer("boxes", "boxes", self.labels, self._classes, beside)
+        return Answer("boxes", "boxes", self.labels, self._detector.classes, beside)
 
     def findings(self) -> list[Finding]:
-        findings = [*super().findings(), self._meaning.finding(self.of)]
-        if not self.output.box_format:
-            message = f"Took the boxes of {self._boxes} for two corners each, which is a guess."
-            findings.append(warning("output", message, "Set output.box_format."))
-        if self._boxes == self.of and not self.output.boxes:
-            message = f"Took the first four columns of {self.of} for boxes and the rest for classes, which is a guess."
-            findings.append(warning("output", message, f"If that is right, output.boxes={self.of} says so."))
-        return findings
+        return [*super().findings(), self._detector.meaning.finding(self._detector.scores)]
+
+    def questions(self) -> list[Question]:
+        return self._detector.questions
+
+    @property
+    def _least_value(self) -> float:
+        """The threshold, in the terms that boxes are ranked by."""
+        threshold = self.output.threshold
+        if not self._ranks_logits:
+            return threshold
+        return math.log(threshold / (1 - threshold)) if 0 < threshold < 1 else math.copysign(math.inf, threshold - 0.5)
+
+    # Graph code
+
+    def predict(self, outputs: Tensors) -> Tensors:
+        values, background = self._values(outputs), self._detector.background
+        if background is not None:
+            values = values[..., 1:] if background == 0 else values[..., :-1]
+        boxes, values, ids, count = tf.image.combined_non_max_suppression(
+            self._corners(outputs)[:, :, tf.newaxis],
+            values,
+            max_output_size_per_class=self._k,
+            max_total_size=self._k,
+            iou_threshold=self.output.iou,
+            score_threshold=self._least_value,
+            clip_boxes=False,
+        )
+        is_used = tf.sequence_mask(count, self._k)
+        ids = tf.where(is_used, tf.cast(ids, tf.int32) + (1 if background == 0 else 0), -1)
+        return {
+            "boxes": boxes,
+            "classes": tf.gather(["", *self.labels], ids + 1) if self.labels else ids,
+            "scores": tf.where(is_used, tf.sigmoid(values) if self._ranks_logits else values, 0),
+            "count": count,
+        }
+
+    def _by_box(self, outputs: Tensors, alias: str) -> tf.Tensor:
+        x = tf.cast(outputs[alias], tf.float32)
+        if x.shape.rank == 2:
+            return x[..., tf.newaxis]
+        return tf.transpose(x, [0, 2, 1]) if self._detector.is_transposed else x
+
+    def _values(self, outputs: Tensors) -> tf.Tensor:
+        """[rows, boxes, classes]"""
+        detector = self._detector
+        x = self._by_box(outputs, detector.scores)
+        values = x[..., -detector.classes :]
+        if self._ranks_logits:
+            return values
+        values = detector.meaning.probabilities(values)
+        if not (detector.objectness and detector.objectness_meaning):
+            return values
+        is_a_column = detector.objectness == detector.scores
+        objectness = (
+            x[..., -detector.classes - 1, tf.newaxis] if is_a_column else self._by_box(outputs, detector.objectness)
+        )
+        return values * detector.objectness_meaning.probabilities(objectness)
+
+    def _corners(self, outputs: Tensors) -> tf.Tensor:
+        boxes = self._by_box(outputs, self._detector.boxes)
+        one, other = boxes[..., :2], boxes[..., 2:BOX_COLUMNS]
+        match self.output.box_format:
+            case "center_size":
+                return tf.concat([one - other / 2, one + other / 2], -1)
+            case "corner_size":
+                return tf.concat([one, one + other], -1)
+        return tf.concat([one, other], -1)
+
+    # The same in NumPy, with no code in common
+
+    def expected_prediction(self, outputs: Batch) -> Batch:
+        values, corners = self._expected_values(outputs), self._expected_corners(outputs)
+        probabilities = self.expected_unranked(outputs)["scores"]
+        ids = np.full((len(values), self._k), -1, np.int32)
+        boxes, scores = np.zeros((*ids.shape, BOX_COLUMNS), np.float32), np.zeros(ids.shape, np.float32)
+        for row in range(len(values)):
+            for place, (box, index) in enumerate(self._kept(corners[row], values[row])):
+                boxes[row, place], ids[row, place] = corners[row, box], index
+                scores[row, place] = probabilities[row, box, index]
+        names = np.array([*(name.encode() for name in self.labels), b""], object)
+        classes = names[ids] if self.labels else ids
+        return {"boxes": boxes, "classes": classes, "scores": scores, "count": (ids >= 0).sum(1, dtype=np.int32)}
+
+    def expected_unranked(self, outputs: Batch) -> Batch:
+        values = self._expected_values(outputs)
+        return {"scores": self._detector.meaning.expected_probabilities(values) if self._ranks_logits else values}
+
+    def _expected_by_box(self, outputs: Batch, alias: str) -> np.ndarray:
+        values = outputs[alias].astype(np.float32)
+        return values.swapaxes(1, 2) if self._detector.is_transposed and values.ndim == 3 else np.atleast_3d(values)
+
+    def _expected_values(self, outputs: Batch) -> np.ndarray:
+        detector = self._detector
+        values = self._expected_by_box(outputs, detector.scores)
+        if detector.scores == detector.boxes:
+            values = values[..., BOX_COLUMNS:]
+        objectness = self._expected_by_box(outputs, detector.objectness) if detector.objectness else None
+        if detector.objectness == detector.scores:
+            objectness, values = values[..., :1], values[..., 1:]
+        if not self._ranks_logits:
+            values = detector.meaning.expected_probabilities(values)
+        if objectness is not None and detector.objectness_meaning:
+            values = values * detector.objectness_meaning.expected_probabilities(objectness)
+        values = values.astype(np.float32)
+        if detector.background is not None:
+            values[..., detector.background] = -np.inf if self._ranks_logits else 0
+        return values
+
+    def _expected_corners(self, outputs: Batch) -> np.ndarray:
+        boxes = self._expected_by_box(outputs, self._detector.boxes)[..., :BOX_COLUMNS]
+        along_one_axis = np.array(_TO_CORNERS[self.output.box_format or "corners"], np.float32)
+        return boxes @ np.kron(along_one_axis, np.eye(2, dtype=np.float32))
 
     def _kept(self, boxes: np.ndarray, values: np.ndarray) -> list[tuple[int, int]]:
         """Boxes with their classes: the best that is left, again and again, without those that overlap it."""
-        left = np.where(values > np.float32(self._least_value), values, -np.inf)
-        left[:, : self._first_class] = -np.inf
+        threshold = self.output.threshold
+        with np.errstate(divide="ignore"):
+            least = np.log(threshold) - np.log1p(-threshold) if self._ranks_logits else threshold
+        left = np.where(values > np.float32(least), values, -np.inf)
         kept: list[tuple[int, int]] = []
         while len(kept) < self._k and left.max(initial=-np.inf) > -np.inf:
             box, index = divmod(int(left.argmax()), left.shape[1])
             kept.append((box, index))
             left[box, index] = left[overlaps(boxes[box], boxes) > self.output.iou, index] = -np.inf
         return kept
-
-    @property
-    def _least_value(self) -> float:
-        """The threshold, in the model's own terms."""
-        threshold = self.output.threshold
-        if self._meaning.activation is None:
-            return threshold
-        return math.log(threshold / (1 - threshold)) if 0 < threshold < 1 else math.copysign(math.inf, threshold - 0.5)
-
-    @property
-    def _names(self) -> np.ndarray:
-        """From index 1 on, after that of an unused place."""
-        return np.array([b"", *(name.encode() for name in self.labels)], object)
-
-    def _class_values(self, outputs: Tensors | Batch) -> Any:
-        values = outputs[self.of]
-        if self._boxes == self.of:
-            return values[..., 4:]
-        return values[..., None] if len(values.shape) == 2 else values
-
-    def _corners(self, boxes: Any) -> list[Any]:
-        one, other = boxes[..., :2], boxes[..., 2:4]
-        match self.output.box_format:
-            case "center_size":
-                return [one - other / 2, one + other / 2]
-            case "corner_size":
-                return [one, one + other]
-        return [one, other]
-
-    def _sources(self, outputs: ModelOutputs) -> tuple[str, str]:
-        """The outputs that hold the boxes and the scores. They may be the same one."""
-        shapes = {alias: outputs.answers[0][alias].shape for alias in outputs.floats}
-        fitting = [alias for alias, shape in shapes.items() if len(shape) == 3 and shape[2] >= 4]
-        exact = [alias for alias in fitting if shapes[alias][2] == 4 and alias != self.output.of]
-        boxes = [self.output.boxes] if self.output.boxes else exact or fitting
-        if len(boxes) == 1 and boxes[0] in fitting:
-            in_step = [alias for alias, shape in shapes.items() if shape[:2] == shapes[boxes[0]][:2] and len(shape) < 4]
-            has_scores_too = shapes[boxes[0]][2] > 4
-            scores = boxes if has_scores_too else [alias for alias in in_step if alias not in boxes]
-            scores = [alias for alias in scores if self.output.of in (alias, None)]
-            if len(scores) == 1:
-                return boxes[0], scores[0]
-        found = listing(f"{alias} {shape_text((None, *shape[1:]))}" for alias, shape in shapes.items())
-        raise InputError(
-            "output.boxes must name the output [rows, boxes, 4], and output.of the output [rows, boxes, classes], "
-            f"unless one holds both. The model has: {found}."
-        )
 
 
 make = Detection

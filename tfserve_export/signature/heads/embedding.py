@@ -1,53 +1,72 @@
 """`output=embedding`: one vector of length 1 for each row."""
 
+import math
+
 import numpy as np
 import tensorflow as tf
 
 from tfserve_export.core.errors import InputError
-from tfserve_export.core.findings import Finding, ok, warning
-from tfserve_export.core.phrases import shape_text
+from tfserve_export.core.findings import Finding, ok
+from tfserve_export.core.phrases import listing, shape_text
+from tfserve_export.core.questions import Question
 from tfserve_export.core.scores import Answer
-from tfserve_export.core.tensors import Batch
+from tfserve_export.core.tensors import OWN_MASK, Batch
 from tfserve_export.graph.build import Tensors
-from tfserve_export.graph.expectations import id_limit
+from tfserve_export.graph.provenance import channel_axis, has_ancestor
 from tfserve_export.signature.heads.base import Head, HeadSettings, ModelOutputs
 from tfserve_export.signature.tokens import MASK_NAMES, REAL, Tokens
 
 _SHORTEST = 1e-12  # a vector of zeros stays one
+_POOLS = {"mean": "the mean of the vectors, as sentence-transformers takes it", "first": "that of [CLS], the first"}
 
 
 class Embedding(Head):
-    keys = ("pool",)
+    keys = ("pool", "mask", "axis")
 
     def __init__(self, settings: HeadSettings, outputs: ModelOutputs) -> None:
         super().__init__(settings)
         self.of = outputs.chosen(self.output.of)
-        self.consumed = [self.of]
+        self._notes: list[Finding] = []
+        self._questions: list[Question] = []
+        self._mask_output: str | None = None
         shapes = {each[self.of].shape[1:] for each in outputs.answers}
         shape = outputs.answers[0][self.of].shape[1:]
-        self._width = shape[-1] if shape else 1
-        self._is_one_vector = all(np.prod(each[:-1]) == 1 for each in shapes)
-        self._pool = "none" if self._is_one_vector else self.output.pool or "mean"
-        if self._pool == "none" and not self._is_one_vector:
+        self._is_channels_first = len(shape) > 1 and self._has_channels_first(outputs, shape)
+        self._width = shape[0 if self._is_channels_first else -1] if shape else 1
+        is_one_vector = all(math.prod(each) == self._width for each in shapes)
+        self._pool = "none" if is_one_vector else self.output.pool or "mean"
+        shown = f"{self.of} {shape_text((None, *shape))}"
+        if self._pool == "none" and not is_one_vector:
             raise InputError(
-                f"output.pool=none needs one vector for each row, but {self.of} is {shape_text((None, *shape))}. "
-                "Set output.pool to mean or first."
+                f"output.pool=none needs one vector for each row, but it is {shown}. Set output.pool to mean or first."
             )
-        self._notes = [] if self._is_one_vector or self.output.pool else [self._guess("the mean", "output.pool")]
         if self._pool == "mean" and len(shape) == 2:
-            self.tokens = self._find_tokens(outputs)
+            if not self.output.pool:
+                self._questions.append(self._question("pool", f"{shown} has a vector for each step.", _POOLS))
+            self._find_padding(outputs)
+        used = self.of, self._mask_output, self.of + OWN_MASK
+        self.consumed = [alias for alias in outputs.answers[0] if alias in used]
 
     def predict(self, outputs: Tensors) -> Tensors:
-        x = tf.reshape(outputs[self.of], [tf.shape(outputs[self.of])[0], -1, self._width])
-        if self.tokens:
-            x = tf.where(outputs[REAL][..., tf.newaxis], x, tf.zeros([], x.dtype))
+        x = outputs[self.of]
+        rows = tf.shape(x)[0]
+        if self._is_channels_first:
+            x = tf.transpose(tf.reshape(x, [rows, self._width, -1]), [0, 2, 1])
+        else:
+            x = tf.reshape(x, [rows, -1, self._width])
+        if self.tokens or self._mask_output:
+            real = tf.cast(outputs[self._mask_output], tf.bool) if self._mask_output else outputs[REAL]
+            x = tf.where(real[..., tf.newaxis], x, tf.zeros([], x.dtype))
         # Scaled to length 1, a sum is the same as a mean.
         pooled = tf.reduce_sum(x, 1) if self._pool == "mean" else x[:, 0]
         return {"embedding": tf.math.l2_normalize(pooled, 1, epsilon=_SHORTEST**2)}
 
     def expected_prediction(self, outputs: Batch) -> Batch:
-        x = outputs[self.of].reshape(len(outputs[self.of]), -1, self._width).astype(float)
-        real = outputs[REAL] if self.tokens else np.ones(x.shape[:2], bool)
+        x = np.moveaxis(outputs[self.of], 1, -1) if self._is_channels_first else outputs[self.of]
+        x = x.reshape(len(x), -1, self._width).astype(float)
+        real = np.ones(x.shape[:2], bool)
+        if self.tokens or self._mask_output:
+            real = outputs[self._mask_output or REAL] != 0
         means = [row[own].sum(0) / max(own.sum(), 1) for row, own in zip(x, real, strict=True)]
         pooled = np.array(means) if self._pool == "mean" else x[:, 0]
         return {"embedding": pooled / np.maximum(np.linalg.norm(pooled, axis=1, keepdims=True), _SHORTEST)}
@@ -58,30 +77,58 @@ class Embedding(Head):
     def findings(self) -> list[Finding]:
         return super().findings() + self._notes
 
-    def _find_tokens(self, outputs: ModelOutputs) -> Tokens | None:
-        """What tells the real tokens from padding, where the output has a vector for each."""
-        network = outputs.network
+    def questions(self) -> list[Question]:
+        return self._questions
 
-        def is_in_step(alias: str) -> bool:
-            pairs = zip(outputs.input_shapes, outputs.answers, strict=True)
-            return all(shapes[alias] == answers[self.of].shape[:2] for shapes, answers in pairs)
+    def _has_channels_first(self, outputs: ModelOutputs, shape: tuple[int, ...]) -> bool:
+        if self.output.axis:
+            return self.output.axis == "first"
+        if axis := channel_axis(outputs.network, outputs.network.outputs[self.of], rank=len(shape) + 1):
+            return axis == 1
+        if len(shape) > 2 and math.prod(shape[:-1]) > 1:
+            readings = {
+                "last": "it is [rows, height, width, channels]",
+                "first": "it is [rows, channels, height, width]",
+            }
+            seen = f"Either axis of {self.of} {shape_text((None, *shape))} could hold the channels."
+            self._questions.append(self._question("axis", seen, readings))
+        return False
 
-        in_step = list(filter(is_in_step, network.inputs))
-        if outputs.tokens and outputs.tokens.alias in in_step:
-            return outputs.tokens
-        if masks := [alias for alias in in_step if alias in MASK_NAMES]:
-            self._notes.append(ok("output", f"the mean leaves out the tokens where {masks[0]} is 0"))
-            return Tokens(masks[0])
-        if len(in_step) == 1 and id_limit(network, network.inputs[in_step[0]].tensor):
-            message = f"The mean leaves out the tokens where {in_step[0]} is 0, which is a guess: they may be padding."
-            self._notes.append(warning("output", message, "To pool in another way, make that a part of the model."))
-            return Tokens(in_step[0])
-        remedy = f"If an input marks padding, give it the alias {MASK_NAMES[0]} in model.inputs."
-        self._notes.append(warning("output", f"The mean is taken over every step of {self.of}.", remedy))
-        return None
+    def _find_padding(self, outputs: ModelOutputs) -> None:
+        """What tells the real steps from padding: an input, an output, or the mask that Keras keeps beside one."""
+        steps = [(1, each[self.of].shape[2 if self._is_channels_first else 1]) for each in outputs.answers]
+        inputs = [alias for alias in outputs.network.inputs if [each[alias] for each in outputs.input_shapes] == steps]
+        given = [alias for alias in outputs.answers[0] if [each[alias].shape for each in outputs.answers] == steps]
+        if outputs.tokens and outputs.tokens.alias in inputs and not self.output.mask:
+            self.tokens = outputs.tokens
+            return
+        known = [alias for alias in (*given, *inputs) if alias in (self.of + OWN_MASK, *MASK_NAMES)]
+        mask = self.output.mask or next(iter(known), None)
+        if mask in inputs:
+            is_our_padding = outputs.tokens and outputs.tokens.alias == mask
+            self.tokens = outputs.tokens if is_our_padding else Tokens(mask)
+        elif mask in given:
+            self._mask_output = mask
+        elif mask not in (None, "none"):
+            raise InputError(
+                f"output.mask must name an input or output with a value for each step: {listing([*inputs, *given])}."
+            )
+        elif mask is None:
+            self._ask_for_mask(outputs, [*inputs, *given])
+        if mask in (*inputs, *given):
+            marked = "that the model masks" if mask == self.of + OWN_MASK else f"where {mask} is 0"
+            self._notes.append(ok("output", f"the mean leaves out the tokens {marked}"))
 
-    def _guess(self, taken: str, key: str) -> Finding:
-        return warning("output", f"Took {taken} of the vectors of {self.of}, which is a guess.", f"Set {key}.")
+    def _ask_for_mask(self, outputs: ModelOutputs, in_step: list[str]) -> None:
+        """Only tokens and other sequences that are sent or made to one length can be padded."""
+        tokenises = has_ancestor(outputs.network, outputs.network.outputs[self.of], "RaggedTensorToTensor")
+        if not in_step and not tokenises:
+            return
+        readings = {alias: f"the steps where {alias} is 0 are padding" for alias in in_step}
+        seen = f"The model keeps no mask for {self.of}, whose steps may include padding."
+        if not in_step:
+            seen += " To leave that out, add its token ids to model.outputs, and name them in output.mask."
+        self._questions.append(self._question("mask", seen, readings | {"none": "the mean is over every step"}))
 
 
 make = Embedding

@@ -1,15 +1,16 @@
-"""`output=multi_label`: a sigmoid score for each class, best first, and whether it is above a threshold."""
+"""`output=multi_label`: a score for each class, best first, and whether it is above a threshold."""
 
 import numpy as np
 
 from tfserve_export.core.errors import InputError
-from tfserve_export.core.findings import Finding, warning
+from tfserve_export.core.findings import Finding, ok
 from tfserve_export.core.phrases import counted
 from tfserve_export.core.scores import Answer
 from tfserve_export.core.tensors import Batch
 from tfserve_export.graph.build import Tensors
 from tfserve_export.signature.heads.base import HeadSettings, ModelOutputs
 from tfserve_export.signature.heads.top_k import TopK
+from tfserve_export.signature.meaning import sums_to_one
 
 
 class MultiLabel(TopK):
@@ -21,16 +22,19 @@ class MultiLabel(TopK):
         self._k, self._keeps_logits = self.output.k or self.width, False
         if self._k > self.width:
             raise InputError(f"output.k is {self._k}, but the model has {counted(self.width, 'class')}.")
-        sums = [each[self.of].sum() for each in outputs.answers]
-        self._is_softmax = self.meaning.activation is None and np.allclose(sums, 1, atol=1e-3)
+        self._is_softmax = sums_to_one(
+            np.concatenate([self.expected_unranked(each)["scores"] for each in outputs.answers])
+        )
 
     @property
     def reports_probabilities(self) -> bool:
         return True
 
     def findings(self) -> list[Finding]:
-        message = f"The scores of {self.of} sum to 1, as a softmax's do, so classes cannot be present independently."
-        return super().findings() + [warning("output", message, "Is output=top_k meant?")] * self._is_softmax
+        findings = super().findings()
+        if self._is_softmax:
+            findings.append(ok("output", f"the scores of {self.of} sum to 1, so its classes exclude each other"))
+        return findings
 
     def predict(self, outputs: Tensors) -> Tensors:
         best = super().predict(outputs)

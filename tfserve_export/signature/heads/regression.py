@@ -19,6 +19,10 @@ class Regression(VectorHead):
             )
         self._require_labels_for(self.width)
 
+    @property
+    def reads_classes(self) -> bool:
+        return "classify" in self.settings.methods
+
     def predict(self, outputs: Tensors) -> Tensors:
         return {"prediction": self.rescaled(self.matrix(outputs))}
 

@@ -1,24 +1,31 @@
 """`output=segmentation`: the class of every pixel, as a grey PNG."""
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 import tensorflow as tf
 
 from tfserve_export.core.errors import InputError
-from tfserve_export.core.findings import Finding, warning
+from tfserve_export.core.findings import Finding
 from tfserve_export.core.phrases import shape_text
+from tfserve_export.core.questions import OpenQuestions, Question
 from tfserve_export.core.scores import Answer
 from tfserve_export.core.tensors import Batch
 from tfserve_export.core.tolerance import is_float
 from tfserve_export.graph.build import Tensors
+from tfserve_export.graph.provenance import channel_axis, holds_indices
 from tfserve_export.signature.heads.base import Head, HeadSettings, ModelOutputs
 from tfserve_export.signature.meaning import Meaning, meaning_of
 
 MASK = "mask_bytes"
 _MOST_CLASSES = 2**16
+_AXES = {"first": 1, "last": 3}
+_SAME_PROPORTIONS, _OTHER_PROPORTIONS = 1.05, 2
 
 
 class Segmentation(Head):
-    keys = ("threshold",)
+    keys = ("threshold", "axis")
     masks = (MASK,)
 
     def __init__(self, settings: HeadSettings, outputs: ModelOutputs) -> None:
@@ -29,9 +36,11 @@ class Segmentation(Head):
         self.of = (self.output.of or maps[0]) if is_clear else outputs.chosen(self.output.of)
         self.consumed = [self.of]
         self._shape = first[self.of].shape[1:]
-        self._axis = self._class_axis()
+        self._axis = self._class_axis(outputs)
         self._depth = self._shape[self._axis - 1] if self._axis else 1
-        self._holds_classes = not is_float(first[self.of])
+        self._holds_classes = not is_float(first[self.of]) or holds_indices(
+            outputs.network, outputs.network.outputs[self.of]
+        )
         if self.of not in maps or self._depth > (1 if self._holds_classes else _MOST_CLASSES):
             raise InputError(
                 "output=segmentation needs [rows, height, width, classes] scores, or [rows, height, width] classes, "
@@ -45,7 +54,8 @@ class Segmentation(Head):
             self._require_labels_for(self._classes)
         if self._depth == 1 and not self._holds_classes:
             values = np.concatenate([each[self.of].reshape(-1, 1) for each in outputs.answers])
-            self._meaning = meaning_of(outputs.network, self.of, values, outputs.losses.get(self.of), self.output.given)
+            loss, given = outputs.losses.get(self.of), self.output.given
+            self._meaning = meaning_of(outputs.network, self.of, values, loss=loss, given=given, activation="sigmoid")
         # Without labels, nothing says how large a model's own class indices can be.
         is_narrow = first[self.of].dtype in (bool, np.uint8) or (self._classes or _MOST_CLASSES) <= 256
         self._dtype = "uint8" if is_narrow else "uint16"
@@ -74,19 +84,47 @@ class Segmentation(Head):
         return Answer(MASK, "mask", self.labels, self._classes)
 
     def findings(self) -> list[Finding]:
-        findings = super().findings() + ([self._meaning.finding(self.of)] if self._meaning else [])
-        if self._axis == 1:
-            message = f"Took {self.of} {shape_text((None, *self._shape))} to have its classes first, which is a guess."
-            findings.append(warning("output", message, "labels settle it, by their number."))
-        return findings if self._axis != 1 or not self.labels else findings[:-1]
+        return super().findings() + ([self._meaning.finding(self.of)] if self._meaning else [])
 
-    def _class_axis(self) -> int | None:
+    def questions(self) -> list[Question]:
+        return self._meaning.questions(self.of, self.settings.section) if self._meaning else []
+
+    def _class_axis(self, outputs: ModelOutputs) -> int | None:
+        """From the labels, the last layer and the proportions of the image, which must not contradict each other."""
+        shape = shape_text((None, *self._shape))
+        if len(self._shape) == 2 and not self.output.axis and _is_unlike_the_image(self._shape, outputs):
+            seen = (
+                f"{self.of} {shape} does not have the proportions of the input. If it lists pixels and their classes, "
+                "name the tensor before it is flattened in model.outputs."
+            )
+            raise OpenQuestions([self._question("axis", seen, {"none": "it is [rows, height, width]"})])
         if len(self._shape) != 3:
             return None
-        first, height, last = self._shape
-        if self.labels:
-            return 1 if len(self.labels) == max(first, 2) != max(last, 2) else 3
-        return 1 if first < height == last or first < min(height, last) / 4 else 3
+        if self.output.axis in _AXES:
+            return _AXES[self.output.axis]
+        sizes = {1: self._shape[0], 3: self._shape[2]}
+        by_labels = [axis for axis, size in sizes.items() if max(size, 2) == len(self.labels)]
+        by_graph = [channel_axis(outputs.network, outputs.network.outputs[self.of], rank=4)]
+        sides = {1: self._shape[1:], 3: self._shape[:2]}
+        by_image = [axis for axis in sizes if not _is_unlike_the_image(sides[axis], outputs, _SAME_PROPORTIONS)]
+        votes = {each[0] for each in (by_labels, by_graph, by_image) if len(each) == 1 and each[0] in sizes}
+        votes = votes or {axis for axis, size in sizes.items() if size == 1}
+        if len(votes) == 1:
+            return votes.pop()
+        readings = {"last": "it is [rows, height, width, classes]", "first": "it is [rows, classes, height, width]"}
+        raise OpenQuestions(
+            [self._question("axis", f"Either axis of {self.of} {shape} could hold the classes.", readings)]
+        )
+
+
+def _is_unlike_the_image(sides: Sequence[int], outputs: ModelOutputs, factor: float = _OTHER_PROPORTIONS) -> bool:
+    """Whether the proportions differ by more than that factor from those of every image that the model takes."""
+    images = [shape[1:] for shape in outputs.input_shapes[0].values() if len(shape) == 4]
+    if not images or not all(sides):
+        return False
+    # An image's channels are its first or its last axis, and there are few of them unless it is square without them.
+    own = [each[1:] if each[0] < each[2] and each[0] != each[1] else each[:2] for each in images]
+    return all(abs(math.log(sides[0] * width / (sides[1] * height))) > math.log(factor) for height, width in own)
 
 
 make = Segmentation

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from tfserve_export.core.findings import Finding
+from tfserve_export.core.questions import Question
 from tfserve_export.core.scores import Answer
 from tfserve_export.core.tensors import Batch
 from tfserve_export.graph.build import Tensors
@@ -31,6 +32,12 @@ class SeveralHeads(Head):
             reply |= {f"{name}_{alias}": each for alias, each in head.expected_prediction(outputs).items()}
         return reply
 
+    def expected_unranked(self, outputs: Batch) -> Batch:
+        scores: Batch = {}
+        for name, head in self._heads.items():
+            scores |= {f"{name}_{alias}": each for alias, each in head.expected_unranked(outputs).items()}
+        return scores
+
     def classify(self, outputs: Tensors) -> Tensors:
         return self._main.classify(outputs)
 
@@ -52,3 +59,6 @@ class SeveralHeads(Head):
     def findings(self) -> list[Finding]:
         named = ((name, finding) for name, head in self._heads.items() for finding in head.findings())
         return super().findings() + [replace(each, message=f"{name}: {each.message}") for name, each in named]
+
+    def questions(self) -> list[Question]:
+        return [question for head in self._heads.values() for question in head.questions()]

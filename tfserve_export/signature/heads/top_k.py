@@ -45,7 +45,7 @@ class TopK(VectorHead):
 
     def expected_prediction(self, outputs: Batch) -> Batch:
         ids, scores = self._expected_best(outputs)
-        return {"classes": self.names(self.width)[ids] if self.labels else ids, "scores": scores}
+        return {"classes": self.expected_names(self.width)[ids] if self.labels else ids, "scores": scores}
 
     def classify(self, outputs: Tensors) -> Tensors:
         ids, scores = self._best(outputs)
@@ -53,7 +53,10 @@ class TopK(VectorHead):
 
     def expected_classification(self, outputs: Batch) -> Batch:
         ids, scores = self._expected_best(outputs)
-        return {"classes": self.names(self.width)[ids], "scores": scores}
+        return {"classes": self.expected_names(self.width)[ids], "scores": scores}
+
+    def expected_unranked(self, outputs: Batch) -> Batch:
+        return {"scores": self.expected_scores(self.expected_matrix(outputs))}
 
     def answer(self) -> Answer:
         return Answer("classes", "first", self.labels, self.width)

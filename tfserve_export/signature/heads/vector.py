@@ -1,6 +1,7 @@
 """What the heads share that work on one vector of scores or values for each row."""
 
 import math
+from functools import cached_property
 
 import numpy as np
 import tensorflow as tf
@@ -8,17 +9,18 @@ import tensorflow as tf
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.findings import Finding
 from tfserve_export.core.phrases import shape_text
+from tfserve_export.core.questions import Question
 from tfserve_export.core.scores import Activation
 from tfserve_export.core.tensors import Batch
 from tfserve_export.graph.build import Tensors
 from tfserve_export.signature.heads.base import Head, HeadSettings, ModelOutputs
-from tfserve_export.signature.meaning import meaning_of
+from tfserve_export.signature.meaning import Meaning, activation_for, meaning_of
 
 
 class VectorHead(Head):
     """Classify gives every class in order, and Regress the one value, unless a head says otherwise."""
 
-    activation: Activation | None = None  # for logits, where the head settles that
+    activation: Activation = "softmax"  # for logits, unless the recipe or the loss says otherwise
 
     def __init__(self, settings: HeadSettings, outputs: ModelOutputs) -> None:
         super().__init__(settings)
@@ -31,14 +33,30 @@ class VectorHead(Head):
                 f"but {self.of} is {shape_text((None, *shape))}."
             )
         self.width = math.prod(shape)
-        rows = np.array([each[self.of].ravel() for each in outputs.answers if each[self.of].size == self.width], float)
-        self.meaning = meaning_of(
-            outputs.network, self.of, rows, outputs.losses.get(self.of), self.output.given, self.activation
-        )
+        self._outputs = outputs
+        if self.reads_classes and outputs.is_ranked(self.of):
+            raise InputError(
+                f"The model ranks {self.of} by itself, so a place in it is no class. "
+                "Name the tensor before the ranking in model.outputs, or use output=raw with Predict alone."
+            )
         own_names = outputs.answers[0].get("all_classes")  # as an Estimator's head lists them
         has_names = own_names is not None and own_names.dtype == object and own_names.size == self.width
         self._own_names = own_names.ravel() if own_names is not None and has_names else None
         self._keeps_logits = self.output.scores == "logits"
+
+    @property
+    def reads_classes(self) -> bool:
+        """Whether it takes each place in the vector for a class."""
+        return True
+
+    @cached_property
+    def meaning(self) -> Meaning:
+        rows = np.array([each[self.of].ravel() for each in self._outputs.answers if each[self.of].size == self.width])
+        loss = self._outputs.losses.get(self.of)
+        activation = activation_for(self.output, loss, self.width) or self.activation
+        return meaning_of(
+            self._outputs.network, self.of, rows, loss=loss, given=self.output.given, activation=activation
+        )
 
     @property
     def reports_probabilities(self) -> bool:
@@ -47,6 +65,9 @@ class VectorHead(Head):
 
     def findings(self) -> list[Finding]:
         return super().findings() + ([self.meaning.finding(self.of)] if self.reports_probabilities else [])
+
+    def questions(self) -> list[Question]:
+        return self.meaning.questions(self.of, self.settings.section) if self.reports_probabilities else []
 
     def classify(self, outputs: Tensors) -> Tensors:
         x = self.matrix(outputs)
@@ -90,10 +111,16 @@ class VectorHead(Head):
 
     def every_class(self, scores: tf.Tensor) -> Tensors:
         # A constant rather than a table, so that nothing needs initialising.
-        names = tf.constant(self.names(scores.shape[1])[np.newaxis])
+        names = self.names(scores.shape[1])[tf.newaxis]
         return {"classes": tf.tile(names, [tf.shape(scores)[0], 1]), "scores": scores}
 
-    # The same in NumPy
+    def names(self, count: int) -> tf.Tensor:
+        """The labels, or else the model's own names for its classes, or else their numbers as text."""
+        if not self.labels and self._own_names is not None:
+            return tf.constant(self._own_names)
+        return tf.constant(self.labels or [str(index) for index in range(count)])
+
+    # The same in NumPy, with no code in common, so that a fault in one cannot hide in the other
 
     def expected_matrix(self, outputs: Batch) -> np.ndarray:
         return outputs[self.of].reshape(-1, self.width)
@@ -111,10 +138,9 @@ class VectorHead(Head):
         return x * np.array(self.output.scale, x.dtype) + np.array(self.output.offset, x.dtype)
 
     def expected_every_class(self, scores: np.ndarray) -> Batch:
-        return {"classes": np.broadcast_to(self.names(scores.shape[1]), scores.shape), "scores": scores}
+        return {"classes": np.broadcast_to(self.expected_names(scores.shape[1]), scores.shape), "scores": scores}
 
-    def names(self, count: int) -> np.ndarray:
-        """The labels, or else the model's own names for its classes, or else their numbers as text."""
+    def expected_names(self, count: int) -> np.ndarray:
         if not self.labels and self._own_names is not None:
             return self._own_names
-        return np.array([name.encode() for name in self.labels or map(str, range(count))], object)
+        return np.array([name.encode() for name in self.settings.labels or map(str, range(count))], object)

@@ -25,6 +25,7 @@ class InputSettings:
     steps: Sequence[Step] = ()
     fast_decode: bool = False
     webp: bool = True  # whether the server decodes it
+    in_examples: bool = False  # whether requests also come as tf.Example, for Classify or Regress
 
 
 class Input(ABC):
@@ -58,6 +59,10 @@ class Input(ABC):
     def as_sent(self, model_inputs: Batch) -> Batch:
         """Where it has no `examples`: the request for which the model gets these."""
         return {}
+
+    def departs_from_training(self, row: Batch) -> bool:
+        """Whether it treats that row differently from a training program on purpose, as with a photo on its side."""
+        return False
 
     def padded(self, model_inputs: Batch, length: int) -> Batch:
         """What `expected` gave for a row, as it is in a batch whose longest row has that length."""

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from tfserve_export.config.schema import InputSection
 from tfserve_export.core.errors import InputError
-from tfserve_export.core.findings import warning
+from tfserve_export.core.questions import doubt
 from tfserve_export.core.tensors import Batch, Port, Spec, over_json
 from tfserve_export.graph.build import Tensors
 from tfserve_export.graph.examples import ROWS
@@ -18,6 +18,8 @@ from tfserve_export.graph.parsers import parsed_features, parser_of
 from tfserve_export.graph.variety import Varied
 from tfserve_export.signature.inputs.base import Input, InputSettings, SingleInput, chosen_input, require_numbers
 from tfserve_export.signature.inputs.example_features import ExampleFeatures
+
+_HARMLESS_ROUNDING, _MOST_ROUNDING_IN_EXAMPLES = 1e-5, 1e-3  # of a feature, once it is scaled
 
 
 def make(settings: InputSettings, network: Network) -> Input:
@@ -33,7 +35,7 @@ def make(settings: InputSettings, network: Network) -> Input:
     if is_several_or_text and names_all_or_none and not (given.into or is_scaled):
         return OneValueEach(columns)
     into = chosen_input(given, ports, least_rank=2)
-    return Features(given, into, ports[into])
+    return Features(given, into, ports[into], in_examples=settings.in_examples)
 
 
 class OneValueEach(Input):
@@ -64,7 +66,7 @@ class OneValueEach(Input):
 
 
 class Features(SingleInput):
-    def __init__(self, given: InputSection, into: str, port: Port) -> None:
+    def __init__(self, given: InputSection, into: str, port: Port, *, in_examples: bool) -> None:
         super().__init__(into, port)
         require_numbers(into, port)
         self._mean, self._scale = given.mean, given.scale
@@ -72,16 +74,18 @@ class Features(SingleInput):
         sizes = port.shape[1:] if port.shape else (None,)
         self._count = self._feature_count(given, None if None in sizes else math.prod(size or 1 for size in sizes))
         self._shape = (self._count,) if None in sizes else tuple(size or 1 for size in sizes)
-        self._dtype = self._sent_type()
-        by_name = dict.fromkeys(self._names, Spec(self._dtype, (None,)))
+        self._dtypes = self._sent_types(in_examples=in_examples)  # of each feature
+        self._dtype = "float64" if "float64" in self._dtypes else self._dtypes[0]
+        by_name = {name: Spec(dtype, (None,)) for name, dtype in zip(self._names, self._dtypes, strict=False)}
         self.specs = by_name or {into: Spec(self._dtype, (None, self._count))}
 
     def convert(self, request: Tensors) -> Tensors:
-        x = tf.stack([request[name] for name in self._names], 1) if self._names else request[self.into]
+        columns = [tf.cast(request[name], self._dtype) for name in self._names]
+        x = tf.stack(columns, 1) if columns else request[self.into]
         if self._mean:
-            x -= self._mean
+            x -= np.array(self._mean, self._dtype)
         if self._scale:
-            x /= self._scale
+            x /= np.array(self._scale, self._dtype)
         return self._in_model_type(x if self._shape == (self._count,) else tf.reshape(x, [-1, *self._shape]))
 
     def expected(self, row: Batch) -> Batch:
@@ -102,8 +106,9 @@ class Features(SingleInput):
         """The request for which the model gets that."""
         if self._mean or self._scale:
             matrix = matrix * np.array(self._scale or 1, float) + (self._mean or 0)
-        matrix = matrix.astype(self._dtype)
-        return dict(zip(self._names, matrix.T, strict=True)) if self._names else {self.into: matrix}
+        if not self._names:
+            return {self.into: matrix.astype(self._dtype)}
+        return {name: self.specs[name].array(column) for name, column in zip(self._names, matrix.T, strict=True)}
 
     def _feature_count(self, given: InputSection, width: int | None) -> int:
         count = len(given.features) if isinstance(given.features, tuple) else given.features or width
@@ -119,12 +124,23 @@ class Features(SingleInput):
                 )
         return count
 
-    def _sent_type(self) -> str:
+    def _sent_types(self, *, in_examples: bool) -> list[str]:
         """Integers stay integers, since float32 cannot tell large ids apart."""
-        if not tf.as_dtype(self.port.dtype).is_integer:
-            return "float64" if self.port.dtype == "float64" else "float32"
-        if not (self._mean or self._scale):
-            return over_json(self.port.dtype)
-        message = f"What input.mean and input.scale give is rounded, since {self.into} takes {self.port.dtype}."
-        self.findings.append(warning("preprocess", message, "Leave them out, unless training rounded too."))
-        return "float32"
+        takes_integers, is_scaled = tf.as_dtype(self.port.dtype).is_integer, bool(self._mean or self._scale)
+        if self.port.dtype == "float64" or (takes_integers and not is_scaled):
+            return [over_json(self.port.dtype)] * self._count
+        if takes_integers:
+            seen = f"What input.mean and input.scale give is rounded, since {self.into} takes {self.port.dtype}."
+            self.questions.append(doubt("preprocess", seen, "training rounded its scaled features too"))
+        # A feature far from zero, such as a Unix time, would lose its digits in float32 before its mean is subtracted.
+        rounding = np.spacing(np.abs(np.array(self._mean or 0, np.float32))) / 2 / np.array(self._scale or 1)
+        rounding = np.broadcast_to(rounding, self._count)
+        if not in_examples:
+            return ["float64" if each > _HARMLESS_ROUNDING else "float32" for each in rounding]
+        if rounding.max() > _MOST_ROUNDING_IN_EXAMPLES:
+            feature = (self._names or range(self._count))[int(rounding.argmax())]
+            raise InputError(
+                f"signature.methods: a tf.Example holds float32, which would move the scaled feature {feature} "
+                f"by up to {rounding.max():.2g}. Leave out classify and regress, or send smaller numbers."
+            )
+        return ["float32"] * self._count

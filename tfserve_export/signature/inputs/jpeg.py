@@ -1,56 +1,55 @@
 """`input=jpeg`: image files, decoded in the graph."""
 
-import io
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import cycle
 
 import numpy as np
 import tensorflow as tf
-from PIL import ExifTags, Image
 
 from tfserve_export.config import steps
 from tfserve_export.core.errors import InputError
-from tfserve_export.core.tensors import Batch, Port, Spec
+from tfserve_export.core.tensors import Batch, Spec
 from tfserve_export.graph.build import Tensors
 from tfserve_export.graph.examples import ROWS
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.strings import made_up_jpeg
 from tfserve_export.graph.variety import Varied
-from tfserve_export.images import plain, preprocess
+from tfserve_export.images import orientation, plain, preprocess
 from tfserve_export.images.decode import DCT_METHODS, Decoder
+from tfserve_export.images.made_up import image_file, oriented_file
+from tfserve_export.images.reading import for_each_row
 from tfserve_export.signature.inputs.base import Input, InputSettings, chosen_input
 from tfserve_export.signature.inputs.pixels import Pixels
+from tfserve_export.signature.inputs.upright import UprightFiles
 
 _FORMATS = [("JPEG", "RGB"), ("PNG", "RGB"), ("JPEG", "RGB"), ("JPEG", "L"), ("BMP", "RGB"), ("GIF", "P")]
-_ORIENTATIONS = range(1, 9)
-_FIRST_SIDEWAYS = 5
 
 
 def make(settings: InputSettings, network: Network) -> Input | None:
     ports = network.batched_inputs()
     into = chosen_input(settings.given, ports, least_rank=3)
     if ports[into].dtype == "string" and not settings.steps:
-        return None  # the graph decodes by itself
-    return ImageFiles(settings, into, ports[into])
+        return UprightFiles.before_own_decoder(settings, into, network)
+    return ImageFiles(settings, into, network)
 
 
 class ImageFiles(Pixels):
-    def __init__(self, settings: InputSettings, into: str, port: Port) -> None:
+    def __init__(self, settings: InputSettings, into: str, network: Network) -> None:
         pipeline = list(settings.steps)
         if not any(map(preprocess.is_geometric, pipeline)):
             pipeline.insert(0, steps.Resize(convention="half_pixel"))
-        super().__init__(settings.given, pipeline, into, port)
+        super().__init__(settings.given, pipeline, into, network)
         self._alias = into if into.endswith("_bytes") else "image_bytes"
         self.specs = {self._alias: Spec("string", (None,))}
         decode = next((step for step in pipeline if isinstance(step, steps.Decode)), steps.Decode())
         self._dct_method, self._max_pixels = DCT_METHODS[decode.dct], settings.given.max_pixels
-        self._orient, self._webp = decode.orient or settings.given.orient, settings.webp
+        self._orient, self._webp = decode.orient or bool(settings.given.orient), settings.webp
         self._min_side = self._least_decoded_side() if settings.fast_decode else None
 
     def convert(self, request: Tensors) -> Tensors:
         options = {"dct_method": self._dct_method}
-        decoder = Decoder(self.channels, self._max_pixels, options, self._min_side, self._orient, self._webp)
+        decoder = Decoder(self.channels, self._max_pixels, options, self._min_side, takes_webp=self._webp)
         # Only the steps that make every image the same size need to run image by image.
         geometric = [index + 1 for index, step in enumerate(self._steps) if preprocess.is_geometric(step)]
         settling = [index + 1 for index, step in enumerate(self._steps) if preprocess.settles_size(step)]
@@ -58,11 +57,17 @@ class ImageFiles(Pixels):
         is_float = any(not isinstance(step, steps.Crop | steps.ReverseChannels) for step in self._steps[:split])
         dtype = tf.float32 if is_float else tf.uint8
 
-        def one(data: tf.Tensor) -> tf.Tensor:
-            image = preprocess.apply(self._steps[:split], tf.expand_dims(decoder(data), 0))
+        files = request[self._alias]
+        orientations = orientation.of_each(files) if self._orient else None
+
+        def one(row: tf.Tensor) -> tf.Tensor:
+            image = decoder(tf.gather(files, row))
+            if orientations is not None:
+                image = orientation.upright(image, tf.gather(orientations, row))
+            image = preprocess.apply(self._steps[:split], tf.expand_dims(image, 0))
             return tf.cast(image if settling else self._sized(image), dtype)
 
-        images = _each(one, request[self._alias], dtype)
+        images = for_each_row(one, tf.size(files), dtype, name="each_image")
         return self._for_model(preprocess.apply(self._steps[split:], tf.squeeze(images, 1)))
 
     def expected(self, row: Batch) -> Batch:
@@ -85,12 +90,15 @@ class ImageFiles(Pixels):
 
     def variety(self, for_the_model: Mapping[str, Sequence[Varied]]) -> Sequence[Varied]:
         pictures, webp = self._pictures(), ["WEBP"] if self._webp else []
-        files = [_encoded(pixels, kind, mode) for pixels, (kind, mode) in zip(pictures, cycle(_FORMATS))]
-        files += [_encoded(pictures[0], "BMP", "P"), *(_encoded(pictures[1], kind) for kind in webp)]
+        files = [image_file(pixels, kind, mode) for pixels, (kind, mode) in zip(pictures, cycle(_FORMATS))]
+        files += [image_file(pictures[0], "BMP", "P"), *(image_file(pictures[1], kind) for kind in webp)]
         if self._orient:
             kinds = cycle(["JPEG", "PNG", *webp])
-            files += [_oriented(pictures[0], next(kinds), orientation) for orientation in _ORIENTATIONS]
+            files += [oriented_file(pictures[0], next(kinds), each) for each in orientation.TURNS]
         return [Varied({self._alias: np.array([file], object)}, is_usual=True) for file in files]
+
+    def departs_from_training(self, row: Batch) -> bool:
+        return plain.orientation(row[self._alias][0]) > 1
 
     def _least_decoded_side(self) -> int:
         """How small an image may be decoded: no step may count pixels before the resize."""
@@ -102,28 +110,3 @@ class ImageFiles(Pixels):
                 break
             fraction *= step.fraction
         raise InputError("optimize.fast_decode needs a resize in preprocess, with no crop or pad to a size before it.")
-
-
-def _encoded(pixels: np.ndarray, kind: str, mode: str = "RGB", **options: object) -> bytes:
-    Image.fromarray(pixels).convert(mode).save(file := io.BytesIO(), kind, **options)
-    return file.getvalue()
-
-
-def _oriented(pixels: np.ndarray, kind: str, orientation: int) -> bytes:
-    """A file that has the size of `pixels` once it is upright."""
-    exif = Image.Exif()
-    exif[ExifTags.Base.Orientation] = orientation
-    return _encoded(pixels.swapaxes(0, 1) if orientation >= _FIRST_SIDEWAYS else pixels, kind, exif=exif)
-
-
-def _each(convert: Callable[[tf.Tensor], tf.Tensor], files: tf.Tensor, dtype: tf.DType) -> tf.Tensor:
-    """tf.map_fn with fewer ops in each turn, which small images feel."""
-    count = tf.size(files)
-    _, images = tf.while_loop(
-        lambda row, _: row < count,
-        lambda row, images: (row + 1, images.write(row, convert(tf.gather(files, row)))),
-        (0, tf.TensorArray(dtype, count)),
-        parallel_iterations=32,
-        name="each_image",
-    )
-    return images.stack()

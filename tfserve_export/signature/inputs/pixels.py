@@ -8,11 +8,12 @@ import tensorflow as tf
 from tfserve_export.config import steps
 from tfserve_export.config.schema import InputSection
 from tfserve_export.core.errors import InputError
-from tfserve_export.core.findings import warning
 from tfserve_export.core.phrases import listing, shape_text
-from tfserve_export.core.tensors import Batch, Port, Spec
+from tfserve_export.core.questions import Question, doubt
+from tfserve_export.core.tensors import Batch, Spec
 from tfserve_export.graph.build import Tensors
 from tfserve_export.graph.examples import ROWS
+from tfserve_export.graph.expectations import unflattened_shape
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.strings import made_up_pixels
 from tfserve_export.graph.variety import Varied
@@ -23,12 +24,16 @@ _SIZE_WHERE_ANY_WILL_DO = 64, 64
 
 
 class Pixels(SingleInput):
-    def __init__(self, given: InputSection, pipeline: Sequence[steps.Step], into: str, port: Port) -> None:
+    def __init__(self, given: InputSection, pipeline: Sequence[steps.Step], into: str, network: Network) -> None:
+        port = network.batched_inputs()[into]
         super().__init__(into, port)
         require_numbers(into, port)
         shape = port.shape or (None,) * 4
-        self._is_channels_first = len(shape) == 4 and shape[1] in (1, 3) and shape[3] not in (1, 3)
+        looks_channels_first = len(shape) == 4 and shape[1] in (1, 3) and shape[3] not in (1, 3)
+        self._is_channels_first = given.layout == "channels_first" if given.layout else looks_channels_first
         self.size, self.channels = self._geometry(given)
+        if len(shape) == 2 and self.channels > 1 and not given.layout:
+            self._is_channels_first = self._is_flattened_by_channel(network)
         self._steps = preprocess.with_sizes(
             [step for step in pipeline if not isinstance(step, steps.Decode)], self.size
         )
@@ -94,7 +99,7 @@ class Pixels(SingleInput):
                 f"The model's input {self.into} {self.port} is no image. "
                 "If it is a flattened one, set input.image_size to fit it."
             )
-        if self._is_channels_first:
+        if self._is_channels_first and len(shape) == 4:
             _, depth, height, width = shape
         else:
             _, height, width, depth = shape if len(shape) == 4 else (*shape, 1)
@@ -108,6 +113,20 @@ class Pixels(SingleInput):
             )
         return own_size or size, depth or given.channels or 3
 
+    def _is_flattened_by_channel(self, network: Network) -> bool:
+        """Only a graph that gives a flat image its axes back shows their order."""
+        assert self.size
+        shape = unflattened_shape(network, self.port.tensor)
+        layouts = {(self.channels, *self.size): True, (*self.size, self.channels): False}
+        if shape in layouts:
+            return layouts[shape]
+        readings = {
+            "channels_last": "pixel after pixel, as reshaping an image gives",
+            "channels_first": "all the red, then green, then blue, as in the files of CIFAR-10",
+        }
+        self.questions.append(Question("input.layout", f"{self.into} takes colour images flattened.", readings))
+        return False
+
     def _check_steps(self) -> None:
         for step in self._steps:
             if isinstance(step, steps.Normalize) and not {len(step.mean), len(step.std)} <= {1, self.channels}:
@@ -119,7 +138,8 @@ class Pixels(SingleInput):
         ]
         if scaling and tf.as_dtype(self.port.dtype).is_integer:
             message = f"What {listing(scaling)} gives is rounded, since {self.into} takes {self.port.dtype}."
-            self.findings.append(warning("preprocess", message, "Such a model usually takes pixels as they are."))
+            as_they_are = {"preprocess=none": "it takes pixels as they are, as such a model usually does"}
+            self.questions.append(doubt("preprocess", message, "training rounded its scaled pixels too", as_they_are))
 
     def _require_size(self, shape: tf.TensorShape) -> tuple[int | None, ...]:
         wanted = (*(self.size or (None, None)), self.channels)
@@ -136,9 +156,9 @@ class Pixels(SingleInput):
 
     def _for_model(self, images: tf.Tensor) -> Tensors:
         images = self._sized(images)
-        if self._is_channels_first:
+        if self._is_channels_first and len(self.port.shape or ()) != 3:
             images = tf.transpose(images, [0, 3, 1, 2])
-        elif len(self.port.shape or ()) == 2:
+        if len(self.port.shape or ()) == 2:
             images = tf.reshape(images, [-1, images.shape[1:].num_elements()])
         elif len(self.port.shape or ()) == 3:
             images = tf.squeeze(images, 3)
@@ -147,8 +167,6 @@ class Pixels(SingleInput):
     def _expected_for(self, pixels: np.ndarray) -> Batch:
         image = plain.preprocess(self._steps, pixels)
         self._require_size(tf.TensorShape(image.shape))
-        by_rank = {2: image.ravel(), 3: image[:, :, 0]}
-        laid_out = (
-            np.moveaxis(image, 2, 0) if self._is_channels_first else by_rank.get(len(self.port.shape or ()), image)
-        )
+        laid_out = np.moveaxis(image, 2, 0) if self._is_channels_first else image
+        laid_out = {2: laid_out.ravel(), 3: image[:, :, 0]}.get(len(self.port.shape or ()), laid_out)
         return self._expected_in_model_type(laid_out[np.newaxis])

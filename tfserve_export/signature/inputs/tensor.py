@@ -17,7 +17,7 @@ def make(settings: InputSettings, network: Network) -> Input | None:
     if not settings.steps:
         return None
     into = chosen_input(settings.given, ports, least_rank=3)
-    return Pixels(settings.given, settings.steps, into, ports[into])
+    return Pixels(settings.given, settings.steps, into, network)
 
 
 class OwnTensor(SingleInput):

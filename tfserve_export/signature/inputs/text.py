@@ -7,21 +7,24 @@ import tensorflow as tf
 
 from tfserve_export.config.schema import InputSection
 from tfserve_export.core.errors import InputError
-from tfserve_export.core.findings import ok, warning
+from tfserve_export.core.findings import ok
 from tfserve_export.core.phrases import listing
+from tfserve_export.core.questions import Question, doubt
 from tfserve_export.core.tensors import Batch, Port, Spec
-from tfserve_export.data.vocabulary import FIRST, LAST, read_vocabulary
+from tfserve_export.data.tokeniser_settings import TokeniserSettings, tokeniser_settings
+from tfserve_export.data.vocabulary import read_vocabulary
 from tfserve_export.graph.build import Tensors
 from tfserve_export.graph.examples import ROWS
 from tfserve_export.graph.expectations import id_limit
 from tfserve_export.graph.network import Network
+from tfserve_export.graph.positions import longest_accepted
 from tfserve_export.graph.variety import Varied
 from tfserve_export.signature.inputs.base import Input, InputSettings
 from tfserve_export.signature.tokens import ID_NAMES, MASK_NAMES, SEGMENT_NAMES, Tokens
 from tfserve_export.signature.wordpiece import WordPiece
 
 ALIAS = "text"
-_USUAL_MAX_TOKENS = 128
+_LIKELY_MAX_TOKENS, _PROVISIONAL_MAX_TOKENS = 512, 32
 _SPARE_ROWS = 128  # that an embedding may have, since its size is often rounded up
 _ODD_TEXTS = (
     "",
@@ -49,16 +52,19 @@ class Text(Input):
         assert given.vocab
         self._vocabulary = read_vocabulary(given.vocab)
         self._check_size(given, id_limit(network, ports[self._ids].tensor))
+        settings, questions = tokeniser_settings(given, self._vocabulary)
+        self.questions += questions
         own_length = (ports[self._ids].shape or (None, None))[1]
-        self._max_tokens = given.max_tokens or own_length or _USUAL_MAX_TOKENS
+        self._max_tokens = given.max_tokens or self._own_limit(network, own_length, settings)
         if own_length and self._max_tokens > own_length:
             raise InputError(f"input.max_tokens is {self._max_tokens}, but {self._ids} takes {own_length} tokens.")
         self._length = own_length or (self._max_tokens if given.pad == "max_tokens" else None)
-        self._tokeniser = WordPiece(self._vocabulary, lowercase=self._lowercase(given), max_tokens=self._max_tokens)
+        self._tokeniser = WordPiece(self._vocabulary, settings, self._max_tokens)
         self.tokens = Tokens(self._ids, self._tokeniser.padding)
         self.longest = None if self._length else self._max_tokens
-        special = f"{FIRST} and {LAST} included" if self._tokeniser.has_special_tokens else "with no special tokens"
-        self.findings.append(ok("text", f"fills {listing(self.ports)}; cut to {self._max_tokens} tokens, {special}"))
+        self._stay_text = [token.encode() for token in (*settings.frame, settings.padding, settings.unknown)]
+        self._odd_texts = [*_ODD_TEXTS, *([f"a{settings.mask}, {settings.mask.lower()}"] if settings.mask else [])]
+        self.findings.append(ok("text", f"fills {listing(self.ports)}: {settings}, cut to {self._max_tokens} tokens"))
 
     def convert(self, request: Tensors) -> Tensors:
         ragged = self._tokeniser.tokenize(request[ALIAS])
@@ -85,25 +91,38 @@ class Text(Input):
 
     def variety(self, for_the_model: Mapping[str, Sequence[Varied]]) -> Sequence[Varied]:
         sentences = [self._sentence(words, seed=1) for words in (1, 3, 9, 17, 30, self._max_tokens + 5)]
-        return [Varied(self._as_sent([text]), is_usual=True) for text in (*_ODD_TEXTS, *sentences)]
+        return [Varied(self._as_sent([text]), is_usual=True) for text in (*self._odd_texts, *sentences)]
+
+    def departs_from_training(self, row: Batch) -> bool:
+        return any(token in row[ALIAS][0] for token in self._stay_text)
 
     def _as_sent(self, texts: Sequence[str]) -> Batch:
         return {ALIAS: np.array([text.encode() for text in texts], object)}
 
     def _sentence(self, words: int, seed: int) -> str:
         """Of the vocabulary's own words and pieces, since any others might all be unknown to it."""
-        known = [token for token in self._vocabulary if not token.startswith("[")] or ["word"]
+        known = [token for token in self._vocabulary if not token.startswith(("[", "<"))] or ["word"]
         chosen = np.random.default_rng([seed, words]).integers(len(known), size=words)
         return " ".join(known[index] for index in chosen).replace(" ##", "")
 
-    def _lowercase(self, given: InputSection) -> bool:
-        if given.lowercase is not None:
-            return given.lowercase
-        has_capitals = any(token != token.lower() for token in self._vocabulary if not token.startswith("["))
-        done = "keeps its case and accents" if has_capitals else "is put in lower case and loses its accents"
-        message = f"Text {done}, which is a guess: the vocabulary has {'' if has_capitals else 'no '}capitals."
-        self.findings.append(warning("text", message, "Set input.lowercase as the model's tokeniser has it."))
-        return not has_capitals
+    def _own_limit(self, network: Network, own_length: int | None, settings: TokeniserSettings) -> int:
+        """Where to cut a text, if the recipe does not say."""
+        if own_length:
+            return min(own_length, settings.max_tokens or own_length)
+        if settings.max_tokens:
+            return settings.max_tokens
+        unknown = self._vocabulary.index(settings.unknown)
+
+        def row_of_length(length: int) -> Batch:
+            values = {self._mask: 1, self._segments: 0}
+            return {alias: port.array([[values.get(alias, unknown)] * length]) for alias, port in self.ports.items()}
+
+        if self.ports.keys() == network.inputs.keys() and (longest := longest_accepted(network, row_of_length)):
+            return longest
+        seen = "Neither the model nor a tokenizer_config.json beside the vocabulary says where a long text is cut."
+        readings = {str(_LIKELY_MAX_TOKENS): "or the length at which training cut texts; the rest of a text is unread"}
+        self.questions.append(Question("input.max_tokens", seen, readings))
+        return _PROVISIONAL_MAX_TOKENS
 
     def _check_size(self, given: InputSection, known: int | None) -> None:
         count = len(self._vocabulary)
@@ -111,7 +130,9 @@ class Text(Input):
         if known and count > known:
             raise InputError(f"input.vocab: {message} Give the vocabulary that the model was trained with.")
         if known and count < known - _SPARE_ROWS:
-            self.findings.append(warning("text", message, "Is it the vocabulary that the model was trained with?"))
+            self.questions.append(
+                doubt("vocabulary", message, "the model was trained with this vocabulary all the same")
+            )
 
 
 def _ids_input(given: InputSection, ports: Mapping[str, Port]) -> str:

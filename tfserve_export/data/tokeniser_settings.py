@@ -1,0 +1,164 @@
+"""How text becomes a vocabulary's ids: from the recipe, the tokeniser's own files, or the vocabulary itself."""
+
+import json
+import re
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tfserve_export.config.schema import MAX_TOKENS, InputSection
+from tfserve_export.core.errors import InputError
+from tfserve_export.core.paths import read_text
+from tfserve_export.core.phrases import listing
+from tfserve_export.core.questions import Question
+
+FRAMINGS = {
+    "bert": ("[CLS]", "[SEP]"),
+    "mpnet": ("<s>", "</s>"),
+    "start_end": ("[START]", "[END]"),
+    "bos_eos": ("[BOS]", "[EOS]"),
+}
+# As Hugging Face and sentence-transformers save them beside vocab.txt. Of two that state a key, the later counts.
+_OWN_FILES = ("special_tokens_map.json", "tokenizer_config.json", "sentence_bert_config.json")
+_MPNET_START = ["<s>", "<pad>", "</s>", "<unk>"]
+_SPECIAL = re.compile(r"\[.+\]|<.+>")
+# The shares of a vocabulary's words that show what its tokeniser keeps. Fewer may be strays.
+_CLEARLY_CASED, _CLEARLY_ACCENTED = 0.1, 0.02
+
+
+@dataclass(frozen=True)
+class TokeniserSettings:
+    lowercase: bool
+    strip_accents: bool
+    frame: tuple[str, ...]  # the tokens before and after a text, or none
+    padding: str
+    unknown: str
+    mask: str | None
+    splits_ideographs: bool = True
+    max_tokens: int | None = None  # where its own files state it
+
+    def __str__(self) -> str:
+        case = "in lower case" if self.lowercase else "with its case"
+        accents = "without accents" if self.strip_accents else "with its accents"
+        return f"{case}, {accents}, {'between ' + ' and '.join(self.frame) if self.frame else 'with no special tokens'}"
+
+
+def tokeniser_settings(given: InputSection, vocabulary: Sequence[str]) -> tuple[TokeniserSettings, list[Question]]:
+    assert given.vocab
+    own, questions = _own_settings(given.vocab.parent), list[Question]()
+    words = [token.removeprefix("##") for token in vocabulary if not _SPECIAL.fullmatch(token)]
+    lowercase = _first_stated(given.lowercase, own.get("do_lower_case"))
+    is_stated = lowercase is not None
+    if lowercase is None:
+        lowercase = _is_uncased(words, questions)
+    strip_accents = _first_stated(given.strip_accents, own.get("strip_accents"))
+    if strip_accents is None:
+        follows_the_case = not lowercase or own.get("do_lower_case") is True  # as in Hugging Face's tokeniser
+        strip_accents = lowercase if follows_the_case else _has_no_accents(words, questions, is_stated=is_stated)
+    frame = _frame(given, own, vocabulary, questions)
+
+    def special(role: str, *usual: str) -> str | None:
+        choices = [own[role]] if role in own else reversed(usual) if frame == FRAMINGS["mpnet"] else usual
+        return next((token for token in choices if token in vocabulary), None)
+
+    padding = special("pad_token", "[PAD]", "<pad>")
+    unknown = own.get("unk_token") or next((token for token in ("[UNK]", "<unk>") if token in vocabulary), "[UNK]")
+    if missing := [token for token in (padding or "[PAD]", unknown, *frame) if token not in vocabulary]:
+        raise InputError(
+            f"input.vocab: {given.vocab} has no {listing(missing)}, so it is no WordPiece vocab.txt. "
+            "Other tokenisers have to be a part of the model."
+        )
+    assert padding
+    limits = (own.get("max_seq_length"), own.get("model_max_length"))
+    settings = TokeniserSettings(
+        lowercase=lowercase,
+        strip_accents=strip_accents,
+        frame=frame,
+        padding=padding,
+        unknown=unknown,
+        mask=special("mask_token", "[MASK]", "<mask>"),
+        splits_ideographs=own.get("tokenize_chinese_chars") is not False,
+        max_tokens=next((each for each in limits if isinstance(each, int) and 2 < each <= MAX_TOKENS), None),
+    )
+    return settings, questions
+
+
+def _own_settings(folder: Path) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    for file in (folder / name for name in _OWN_FILES):
+        if not file.is_file():
+            continue
+        try:
+            stated = dict(json.loads(read_text(file)))
+        except (ValueError, TypeError) as cause:
+            raise InputError(f"{file}, beside input.vocab, is not a JSON object: {cause}.") from cause
+        if file.name == "sentence_bert_config.json":  # its do_lower_case is a step before the tokeniser's own
+            stated = {"max_seq_length": stated.get("max_seq_length")}
+        settings |= {key: each.get("content") if isinstance(each, dict) else each for key, each in stated.items()}
+    if settings.get("do_basic_tokenize") is False or settings.get("word_tokenizer_type", "basic") != "basic":
+        raise InputError(
+            f"{folder / 'tokenizer_config.json'} says that words are not split as BERT splits them, which input=text "
+            "cannot reproduce. Send token ids, or make the tokeniser a part of the model."
+        )
+    return {key: value for key, value in settings.items() if value is not None}
+
+
+def _first_stated(*values: object) -> bool | None:
+    return next((value for value in values if isinstance(value, bool)), None)
+
+
+def _is_uncased(words: Sequence[str], questions: list[Question]) -> bool:
+    cased = [word for word in words if word.lower() != word.upper()]
+    capitals = [word for word in cased if word != word.lower()]
+    if 0 < len(capitals) < _CLEARLY_CASED * len(cased):
+        seen = f"Only {len(capitals)} of the vocabulary's {len(cased):,} words have capitals: {listing(capitals, 3)}."
+        readings = {"true": "text is put in lower case", "false": "text keeps its case"}
+        questions.append(Question("input.lowercase", seen, readings))
+    return not capitals
+
+
+def _has_no_accents(words: Sequence[str], questions: list[Question], *, is_stated: bool) -> bool:
+    """A tokeniser that strips accents never gives a token that has one.
+
+    Lone letters are often added wholesale, so they do not count against a recipe that states `input.lowercase`.
+    """
+    longer = [word for word in words if len(word) > 1]
+    accented = [word for word in (longer if is_stated else words) if _has_accents(word)]
+    if not accented:
+        return True
+    in_use = [word for word in accented if len(word) > 1]
+    if len(in_use) < max(_CLEARLY_ACCENTED * len(longer), 1) or any(word != word.lower() for word in longer):
+        seen = f"Text is put in lower case, but some of the vocabulary's tokens have accents: {listing(accented, 3)}."
+        readings = {"true": "text loses its accents, as in BERT", "false": "text keeps them"}
+        questions.append(Question("input.strip_accents", seen, readings))
+    return False
+
+
+def _has_accents(word: str) -> bool:
+    """Also a Hangul syllable, which stripping accents takes apart."""
+    if word.isascii():
+        return False
+    return unicodedata.normalize("NFD", word) != word or any(unicodedata.category(each) == "Mn" for each in word)
+
+
+def _frame(
+    given: InputSection, own: Mapping[str, Any], vocabulary: Sequence[str], questions: list[Question]
+) -> tuple[str, ...]:
+    if given.framing:
+        return FRAMINGS.get(given.framing, ())
+    if "cls_token" in own and "sep_token" in own:
+        return own["cls_token"], own["sep_token"]
+    if vocabulary[: len(_MPNET_START)] == _MPNET_START:  # its vocabulary goes on with BERT's, [CLS] included
+        return FRAMINGS["mpnet"]
+    listed = {name: pair for name, pair in FRAMINGS.items() if any(token in vocabulary for token in pair)}
+    if not listed or listed.keys() in ({"bert"}, {"mpnet"}):
+        return next(iter(listed.values()), ())
+    whole = {name: pair for name, pair in listed.items() if all(token in vocabulary for token in pair)}
+    readings = {name: f"a text goes between {first} and {last}" for name, (first, last) in whole.items()}
+    seen = (
+        f"The vocabulary lists {listing(token for pair in listed.values() for token in pair if token in vocabulary)}."
+    )
+    questions.append(Question("input.framing", seen, readings | {"none": "nothing is added to a text"}))
+    return next(iter(whole.values()), ())
