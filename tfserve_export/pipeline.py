@@ -74,6 +74,12 @@ def run(
     return replace(report, path=path if isinstance(path, Path) else str(path), version=version)
 
 
+def study_only(config: Config) -> None:
+    """Raises the OpenQuestions that an export would, and writes nothing."""
+    with ExitStack() as copies, _file_errors():
+        Part.studied(_loaded(config, None, copies), config, read_labels(config.labels))
+
+
 def _loaded(config: Config, model: object, copies: ExitStack) -> Trained:
     """A source in a bucket is copied first, and the copy lasts as long as `copies`."""
     settings = config.model, config.input, config.restore

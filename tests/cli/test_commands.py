@@ -2,6 +2,7 @@ import json
 import shlex
 from pathlib import Path
 
+import keras
 import numpy as np
 import pytest
 from google.protobuf import text_format
@@ -116,6 +117,16 @@ def test_init_on_published_models(cli, file):
             "inputs"
         ]
         np.testing.assert_allclose(*served(version, **{alias: x}).values(), y, atol=1e-3)
+
+
+def test_init_writes_the_open_questions(cli):
+    model = keras.Sequential([keras.Input(batch_shape=(1, 2, 3)), keras.layers.GRU(2, stateful=True)])
+    model.save("m.keras")
+    assert json.loads(cli("init", "m.keras", "--json")[1])["complete"] is False
+    assert cli("+recipe=m")[0] == 2
+    recipe = Path("recipes/m.yaml")
+    recipe.write_text(recipe.read_text().replace("# model.state: reset", "model.state: reset"))
+    assert cli("+recipe=m")[0] == 0
 
 
 def test_init_lists_the_variables_of_a_checkpoint_without_a_graph(cli):

@@ -4,9 +4,11 @@ import re
 
 from tfserve_export.cli.options import parser_for
 from tfserve_export.cli.terminal import command, load_tensorflow, say, section, show_json
+from tfserve_export.config.compose import compose
 from tfserve_export.config.recipes import OWN_RECIPES
-from tfserve_export.core.errors import InputError
+from tfserve_export.core.errors import ExportError, InputError
 from tfserve_export.core.paths import source_path
+from tfserve_export.core.questions import OpenQuestions, Question
 
 
 def main(arguments: list[str]) -> int:
@@ -17,7 +19,7 @@ def main(arguments: list[str]) -> int:
     load_tensorflow()
     from tfserve_export.sources.inspection import inspect
     from tfserve_export.sources.keras.screen import NeedsCode
-    from tfserve_export.sources.starter_recipe import is_complete, recipe_for_code, starter_recipe
+    from tfserve_export.sources.starter_recipe import is_complete, open_questions, recipe_for_code, starter_recipe
 
     path = source_path(options.path)
     try:
@@ -34,6 +36,10 @@ def main(arguments: list[str]) -> int:
             stream.write(text)
     except FileExistsError as cause:
         raise InputError(f"{file} exists, and nothing is overwritten. Choose another --name.") from cause
+    questions = _questions_about(name) if complete else []
+    if questions:
+        file.write_text(text + open_questions(questions), encoding="utf-8")
+        complete = False
     if options.json:
         show_json({"recipe": file, "name": name, "complete": complete})
     else:
@@ -42,6 +48,18 @@ def main(arguments: list[str]) -> int:
             say("The model leaves a choice: the recipe's comments say what to fill in.")
         section("Next", [command(f"+recipe={name}")])
     return 0
+
+
+def _questions_about(recipe: str) -> list[Question]:
+    from tfserve_export.pipeline import study_only
+
+    try:
+        study_only(compose([f"+recipe={recipe}"]))
+    except OpenQuestions as asked:
+        return asked.questions
+    except ExportError:  # the export will say it, once the user has had their turn at the recipe
+        return []
+    return []
 
 
 def _recipe_name(wish: str) -> str:

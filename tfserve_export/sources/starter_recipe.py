@@ -1,19 +1,22 @@
 """Write a first recipe for a model from what inspecting it showed."""
 
 import re
+from collections.abc import Sequence
 
 from tfserve_export.core.phrases import shape_text, yaml_text
+from tfserve_export.core.questions import Question
 from tfserve_export.core.tensors import Port
 from tfserve_export.sources.candidates import aliases_for
 from tfserve_export.sources.inspection import Inspection
 from tfserve_export.sources.keras.screen import TO_FILL_IN, NeedsCode
 
 _OPTIONS = """
-input:
-  # kind: jpeg # take encoded images; or dense, text, wav
-  orient: true # with kind: jpeg, turn photos upright as their EXIF tag says
+# Give what your own program answers, and the export is held to that from the raw request to the reply:
+# verify.expected: expected.npz # requests as in_<alias>, and replies as out_<alias>
+# verify.reference: app.predict # or your function from one request to its reply
 
 # Optional; docs/configuration.md has every key.
+# input: jpeg                # take encoded images; or dense, text, wav
 # preprocess: auto           # or a preset, or a list of steps: treat images as training did
 # output: {kind: top_k, k: 3}
 # labels: {file: labels.txt}
@@ -47,6 +50,15 @@ def recipe_for_code(needs: NeedsCode, source: str, name: str) -> str:
         lines.append('  lambdas: # each as an expression, such as "x / 255", or an import path')
         lines += [f"    {yaml_text(layer)}: {yaml_text(TO_FILL_IN)}" for layer in needs.recipe_keys["lambdas"]]
     return "\n".join(lines) + "\n" + _OPTIONS
+
+
+def open_questions(questions: Sequence[Question]) -> str:
+    """For the end of a recipe."""
+    lines = []
+    for question in questions:
+        lines += ["", _comment(f"{question.seen} Uncomment the line that is true:")]
+        lines += [_comment(f"{each.replace('=', ': ', 1)} # {meaning}") for each, meaning in question.settings.items()]
+    return "".join(f"{line}\n" for line in lines)
 
 
 def _heading(kind: str, source: str, name: str) -> list[str]:
