@@ -10,7 +10,6 @@ defaults:
 
 input:
   image_size: 224
-  orient: true
 
 preprocess: # as torchvision evaluates: Pillow's decoder, the shorter side to 256, and the centre
   - {type: decode, dct: accurate}
