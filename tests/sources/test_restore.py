@@ -6,10 +6,24 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from support import FIXTURES, messages, random, rows, save_checkpoint, save_weights, served, tf1_graph, v1, variable
+from support import (
+    FIXTURES,
+    asked,
+    messages,
+    random,
+    rows,
+    save_checkpoint,
+    save_model,
+    save_weights,
+    served,
+    tf1_graph,
+    v1,
+    variable,
+)
 from tfserve_export import CheckFailed, InputError
 
-X, KERNEL, BIAS, SHADOW = random(2, 3), random(3, 2, seed=1), random(2, seed=2), random(3, 2, seed=3)
+X, KERNEL, BIAS = random(2, 3), random(3, 2, seed=1) * 2, random(2, seed=2)
+SHADOW = KERNEL + random(3, 2, seed=3) / 20
 WEIGHTS = {"dense/kernel": KERNEL, "dense/bias": BIAS}
 EMA = WEIGHTS | {"dense/kernel/ExponentialMovingAverage": SHADOW}
 LINEAR = {"input": {"kind": "dense", "features": 3}, "model": [{"type": "dense", "units": 2}]}
@@ -32,10 +46,9 @@ def test_auto_takes_each_shadow_that_exists(export):
     assert "2 variables restored, 1 from EMA shadows" in messages(result.checks, "ok")
 
 
-def test_never_warns_of_unused_shadows(export):
+def test_never_takes_the_raw_weights(export):
     result = export("restore.ema=never", source=save_weights(EMA), **LINEAR)
     np.testing.assert_allclose(answers(result), X @ KERNEL + BIAS, atol=1e-6)
-    assert "1 EMA shadow in the source went unused" in messages(result.checks, "warning")
 
 
 def test_require_names_the_variable_without_a_shadow(export):
@@ -44,9 +57,12 @@ def test_require_names_the_variable_without_a_shadow(export):
     assert "dense/kernel" not in text
 
 
-def test_shadows_under_another_suffix_are_pointed_out_and_usable(export):
+def test_shadows_under_another_suffix_are_a_question(export):
     source = save_weights(WEIGHTS | {"dense/kernel/EMA": SHADOW})
-    assert "restore.ema_suffix=/EMA" in messages(export(source=source, **LINEAR).checks, "warning")
+    question = asked(export, source=source, **LINEAR)["restore.ema"]
+    assert ("/EMA" in question.seen, list(question.readings)) == (True, ["never", "prefer"])
+    for line, kernel in (("restore.ema=never", KERNEL), ("restore.ema=prefer", SHADOW)):
+        np.testing.assert_allclose(answers(export(line, source=source, **LINEAR)), X @ kernel + BIAS, atol=1e-6)
     np.testing.assert_allclose(
         answers(export("restore.ema_suffix=/EMA", source=source, **LINEAR)), X @ SHADOW + BIAS, atol=1e-6
     )
@@ -62,6 +78,89 @@ def test_a_graph_that_reads_both_keeps_the_raw_value_beside_the_shadow(export):
         tf.matmul(rows(), variable("w", KERNEL) - variable("w/ExponentialMovingAverage", SHADOW), name="y")
         source = save_checkpoint(session)
     np.testing.assert_allclose(answers(export(source=source)), X @ (KERNEL - SHADOW), atol=1e-6)
+
+
+def trained(decay, *, initializer=None, has_bias=False, **saving):
+    """A checkpoint after 60 steps, and the answers of its raw weights and of its shadows. No decay: no averaging."""
+    with tf1_graph() as session:
+        v1.set_random_seed(0)
+        x = rows()
+        weights = [v1.get_variable("dense/kernel", [3, 2], initializer=initializer)]
+        if has_bias:
+            weights.append(v1.get_variable("dense/bias", [2], initializer=tf.zeros_initializer()))
+        y = tf.identity(sum(weights[1:], x @ weights[0]), "y")
+        step = v1.train.GradientDescentOptimizer(0.05).minimize(tf.reduce_mean((y - x @ KERNEL - BIAS) ** 2))
+        average = v1.train.ExponentialMovingAverage(decay or 0.9)
+        update = average.apply(weights)
+        session.run(v1.global_variables_initializer())
+        for _ in range(60):
+            session.run(step, {x: random(16, 3)})
+            if decay:
+                session.run(update)
+        v1.train.Saver().save(session, str(Path("run/ckpt").absolute()), **saving)
+        shadows = {each: session.run(average.average(each)) for each in weights}
+        return session.run(y, {x: X}), X @ shadows[weights[0]] + (shadows[weights[1]] if has_bias else 0)
+
+
+@pytest.mark.parametrize("has_graph", [True, False])
+@pytest.mark.parametrize(
+    ("decay", "options"),
+    [
+        (None, {"initializer": v1.zeros_initializer()}),
+        (None, {}),
+        (None, {"initializer": v1.random_normal_initializer()}),
+        (0.9999, {"has_bias": True}),
+    ],
+    ids=["zeros", "uniform", "normal", "barely updated"],
+)
+def test_shadows_that_hold_their_initial_values_are_a_question(export, decay, options, has_graph):
+    raw, averaged = trained(decay, write_meta_graph=has_graph, **options)
+    layers = [{"type": "dense", "units": 2, "bias": "has_bias" in options}]
+    recipe = {"model": {"outputs": {"y": "y"}}} if has_graph else LINEAR | {"model": layers}
+    question = asked(export, source="run", **recipe)["restore.ema"]
+    assert ("initial values" in question.seen, list(question.readings)) == (True, ["never", "require"])
+    for line, expected in (("restore.ema=never", raw), ("restore.ema=require", averaged)):
+        np.testing.assert_allclose(answers(export(line, source="run", **recipe)), expected, atol=1e-5)
+
+
+def test_shadows_that_stayed_in_the_initial_range_are_a_question_however_near(export):
+    shadow = np.float32([[1, -1], [0.5, 0.9], [-0.8, 0.1]])  # Glorot's limit is 1.095
+    source = save_weights(
+        {"dense/kernel": shadow * 1.2, "dense/kernel/ExponentialMovingAverage": shadow, "dense/bias": BIAS}
+    )
+    assert "out of the range of initial values" in asked(export, source=source, **LINEAR)["restore.ema"].seen
+
+
+def test_shadows_that_followed_training_are_served(export):
+    raw, averaged = trained(0.9, has_bias=True)
+    assert np.abs(raw - averaged).max() > 0.01
+    np.testing.assert_allclose(answers(export(source="run", model={"outputs": {"y": "y"}})), averaged, atol=1e-5)
+
+
+def test_a_saver_that_swaps_weights_and_shadows_is_followed(export):
+    with tf1_graph() as session:
+        weights, shadow = variable("w", KERNEL, trainable=True), variable("w/ExponentialMovingAverage", SHADOW)
+        tf.matmul(rows(), weights, name="y")
+        assigned = [v1.assign(weights, KERNEL * 3), v1.assign(shadow, SHADOW * 3)]
+        session.run(assigned)
+        v1.train.Saver({"w": shadow, "w/ExponentialMovingAverage": weights}).save(
+            session, str(Path("run/c").absolute())
+        )
+    recipe = {"source": "run", "model": {"outputs": {"y": "y"}}}
+    np.testing.assert_allclose(answers(export(**recipe)), X @ SHADOW * 3, atol=1e-5)
+    np.testing.assert_allclose(answers(export("restore.ema=never", **recipe)), X @ KERNEL * 3, atol=1e-5)
+
+
+def test_a_saved_model_answers_as_its_signature_unless_shadows_are_required(export):
+    def build():
+        variable("w/ExponentialMovingAverage", SHADOW, trainable=False)
+        return {"x": (x := rows())}, {"y": x @ variable("w", KERNEL)}
+
+    source = save_model(build)
+    np.testing.assert_allclose(answers(export(source=source)), served(source, x=X)["y"], atol=1e-6)
+    averaged = export("restore.ema=require", source=source)
+    np.testing.assert_allclose(answers(averaged), X @ SHADOW, atol=1e-6)
+    assert "1 variable took the value that restore chose" in messages(averaged.checks, "ok")
 
 
 def test_step_is_chosen_and_can_be_the_version(export):
@@ -126,17 +225,26 @@ def test_a_wrong_prefix_is_named(export):
     assert "remove restore.prefix" in diagnosis(export, "restore.prefix=net/", source=save_weights(WEIGHTS), **LINEAR)
 
 
-@pytest.mark.parametrize(
-    ("argument", "expected"),
-    [
-        ("model.layers.1.bias=false", "weights that the model does not use: Variable_3."),
-        ("restore.rename={Variable_3:Variable_1}", "More than one variable is read from Variable_1."),
-        ("restore.rename={Varaible:Variable}", "no variable is called Varaible."),
-        ("output.scores=logits", "output=binary makes no use of output.scores."),
-    ],
-)
-def test_signs_of_a_wrong_recipe_draw_a_warning(export, argument, expected):
-    assert expected in messages(export("+recipe=dense_binary", argument).checks, "warning")
+@pytest.mark.parametrize("argument", ["model.layers.1.bias=false", "restore.rename={Variable_3:Variable_1}"])
+def test_weights_that_the_architecture_leaves_out_are_a_question(export, argument):
+    question = asked(export, "+recipe=dense_binary", argument)["restore.partial"]
+    assert "weights that the model does not use: Variable_3." in question.seen
+
+
+def test_a_part_of_a_checkpoint_is_served_once_the_recipe_says_so(export):
+    source = save_weights(WEIGHTS | {"auxiliary/kernel": SHADOW})
+    result = export("restore.partial=true", source=source, **LINEAR)
+    np.testing.assert_allclose(answers(result), X @ KERNEL + BIAS, atol=1e-6)
+
+
+def test_a_misspelt_rename_is_refused(export):
+    text = diagnosis(export, "+recipe=dense_binary", "restore.rename={Varaible:Variable}")
+    assert "no variable of the model is called Varaible" in text
+
+
+def test_an_idle_setting_draws_a_warning(export):
+    result = export("+recipe=dense_binary", "output.scores=logits")
+    assert "output=binary makes no use of output.scores." in messages(result.checks, "warning")
 
 
 def test_the_shipped_recipes_draw_no_such_warning(shipped):
@@ -251,6 +359,7 @@ def test_an_object_checkpoint_restores_into_a_layer_list(export, library):
     for _ in range(2):
         optimizer.apply_gradients([(tf.ones_like(each), each) for each in model.trainable_variables])
     tf.train.Checkpoint(model=model, optimizer=optimizer).save("run/ckpt")
+    assert list(asked(export, source="run", **LINEAR)) == ["restore.ema"]
     np.testing.assert_allclose(answers(export("restore.ema=never", source="run", **LINEAR)), model(X), atol=1e-6)
     optimizer.finalize_variable_values(model.trainable_variables)
     np.testing.assert_allclose(answers(export("restore.ema=require", source="run", **LINEAR)), model(X), atol=1e-6)

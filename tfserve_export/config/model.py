@@ -14,6 +14,7 @@ class ModelSection(Section):
     constants: dict[str, Any] = {}
     signature: str | None = None
     batch: Literal["auto", "loop", "add", "free", "time_major"] | Count = "auto"
+    state: Literal["reset", "carry"] | None = None
     layers: tuple[Layer, ...] = ()
     variables: dict[Role, str] = {}
     target: str | None = Field(default=None, alias="_target_")
@@ -36,6 +37,8 @@ class ModelSection(Section):
         ours -= set() if isinstance(values.get("code"), list | None) else {"code"}
         if values.get("written_for") not in (None, "keras2", "keras3"):
             ours.remove("written_for")
+        if values.get("state") not in (None, "reset", "carry"):
+            ours.remove("state")
         theirs = {key: value for key, value in values.items() if key not in ours}
         arguments = {**values.get("arguments", {}), **theirs}
         return {key: value for key, value in values.items() if key in ours} | {"arguments": arguments}
@@ -53,8 +56,9 @@ class ModelSection(Section):
 
 
 class RestoreSection(Section):
-    ema: Literal["auto", "require", "never"] = "auto"
+    ema: Literal["auto", "require", "prefer", "never"] = "auto"
     ema_suffix: Alias = "/ExponentialMovingAverage"
     step: Literal["latest"] | Whole = "latest"
     prefix: str = ""
     rename: dict[str, str] = {}
+    partial: bool = False

@@ -112,7 +112,7 @@ def _taken(
         provenance,
         restored.origins,
         findings,
-        source.questions,
+        source.questions + restored.questions,
         [
             alias
             for alias, tensor in part.endpoints.outputs.items()

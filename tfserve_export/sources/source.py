@@ -82,6 +82,11 @@ class Source:
     restore_op: str | None = None  # of a SavedModel
     filename_tensor: str = ""
 
+    @property
+    def has_been_served(self) -> bool:
+        """Whether loading the file gives a model with answers of its own, as a training checkpoint does not."""
+        return self.location.kind != "checkpoint" or self.format == "session bundle"
+
     def own_key(self, variable: str) -> str | None:
         """Where in the store the source itself would look for the value of that node."""
         return self.store.key(self.saved_as.get(variable, SavedAs(variable)).name) if self.store else None
