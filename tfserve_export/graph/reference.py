@@ -1,7 +1,7 @@
 """What an export is compared with: a model that answers without the help of what is being proved."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 
@@ -13,6 +13,31 @@ from tfserve_export.graph.execute import Runner
 from tfserve_export.graph.network import Network
 
 Nudge = Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class Carried:
+    """The ports of a model's state. A reference sets the model's own variables from them, and reads them back."""
+
+    variables: dict[str, str]  # nodes, by alias
+    started: str | None  # the alias of the port that is 0 where a series starts from the saved state
+
+    def values_sent(self, inputs: Batch, saved: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """By variable."""
+        values = {}
+        for alias, variable in self.variables.items():
+            sent = inputs[alias].astype(saved[variable].dtype)
+            if self.started:
+                is_new = inputs[self.started].reshape(-1) == 0
+                sent[is_new] = saved[variable].reshape(sent.shape)[is_new]
+            values[variable] = sent.reshape(saved[variable].shape)
+        return values
+
+    def reply(self, inputs: Batch, values: Mapping[str, np.ndarray]) -> Batch:
+        reply = {alias: np.reshape(values[node], inputs[alias].shape) for alias, node in self.variables.items()}
+        if self.started:
+            reply[self.started] = np.ones_like(inputs[self.started])
+        return reply
 
 
 class Reference(ABC):

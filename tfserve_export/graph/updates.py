@@ -1,5 +1,7 @@
 """The ops that change a variable while a request runs."""
 
+from collections.abc import Iterable
+
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
 from tfserve_export.core.errors import CheckFailed
@@ -7,7 +9,7 @@ from tfserve_export.core.findings import error
 from tfserve_export.core.phrases import counted, listing
 from tfserve_export.graph.graph import Graph
 from tfserve_export.graph.network import Network
-from tfserve_export.graph.nodes import data_inputs, node_name
+from tfserve_export.graph.nodes import data_inputs, node_name, output_index
 from tfserve_export.graph.screen import VARIABLES, WRITE
 
 _WRITTEN = (*VARIABLES, "ReadVariableOp", "Const")  # what a variable may have been turned into
@@ -16,21 +18,41 @@ _WRITTEN = (*VARIABLES, "ReadVariableOp", "Const")  # what a variable may have b
 def without_updates(network: Network) -> Network:
     """Without the updates and summaries that outputs merely wait for. Refuses a model whose answers need an update."""
     network = network.copy()
-    updates = _updates(network)
-    reaching = network.data_ancestors(network.outputs.values())
+    updates = updates_in(network)
+    reaching = value_sources(network, network.outputs.values())
     if needed := [update for update in updates if _is_read_afterwards(network, update, reaching)]:
         _refuse(needed)
     logging = (node for node in network.nodes.values() if "Summary" in node.op or node.op == "PrintV2")
     network.drop_controls({node.name for node in logging} | _only_carrying(network, updates))
     network.prune()
-    if remaining := _updates(network):
+    if remaining := updates_in(network):
         _refuse(remaining)
     if updates:
         network.repairs.append(f"Dropped {counted(len(updates), 'variable update')}, so no state outlives a request.")
     return network
 
 
-def _updates(graph: Graph) -> list[NodeDef]:
+def can_drop_updates(network: Network) -> bool:
+    """Whether the outputs of one request are the same without its updates."""
+    reaching = value_sources(network, network.outputs.values())
+    return not any(
+        each.name in reaching or _is_read_afterwards(network, each, reaching) for each in updates_in(network)
+    )
+
+
+def value_sources(graph: Graph, tensors: Iterable[str]) -> set[str]:
+    """The nodes whose values go into `tensors`. An inlined call's result does not depend on its other results."""
+    seen: set[str] = set()
+    pending = list(tensors)
+    while pending:
+        if (tensor := pending.pop()) not in seen:
+            seen.add(tensor)
+            node = graph[tensor]
+            pending += [node.input[output_index(tensor)]] if node.op == "IdentityN" else data_inputs(node)
+    return set(map(node_name, seen))
+
+
+def updates_in(graph: Graph) -> list[NodeDef]:
     writes = (node for node in graph.nodes.values() if WRITE.fullmatch(node.op))
     return [node for node in writes if graph[graph.outer_origin(node.input[0])].op in _WRITTEN]
 

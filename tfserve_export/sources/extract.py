@@ -10,12 +10,13 @@ from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tfserve_export.config.model import ModelSection
 from tfserve_export.config.schema import InputSection
 from tfserve_export.core.errors import CheckFailed, InputError
-from tfserve_export.core.findings import Finding, error, warning
+from tfserve_export.core.findings import Finding, error
 from tfserve_export.core.phrases import counted, listing, recipe_advice, yaml_text
+from tfserve_export.core.questions import Question
 from tfserve_export.core.tensors import LENGTHS
 from tfserve_export.graph import dropout
 from tfserve_export.graph.branches import with_branches_resolved
-from tfserve_export.graph.cut import before_binding, bound, cut
+from tfserve_export.graph.cut import before_binding, bound
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.nodes import node_name
 from tfserve_export.graph.randomness import draws_from_a_moving_seed, stateful_draws
@@ -25,6 +26,7 @@ from tfserve_export.graph.updates import without_updates
 from tfserve_export.sources.candidates import aliases_for, find_candidates, needs_of
 from tfserve_export.sources.keras.screen import NeedsCode
 from tfserve_export.sources.source import Endpoints, Source
+from tfserve_export.sources.state import State, cut_with_updates, with_state_as_values
 from tfserve_export.sources.tables import with_assets_embedded, with_tables_filled
 from tfserve_export.sources.variables import with_initial_values, with_variables_initialized
 
@@ -38,12 +40,18 @@ class Extract:
     endpoints: Endpoints  # in the source's graph
     constants: dict[str, Any]  # by tensor: those of the recipe, and the training switches that a signature lists
     findings: list[Finding]
+    questions: list[Question]
+    state: State
+    updates: list[str]  # in the source's graph: those of the state that no output waits for
 
 
 def extract(source: Source, model: ModelSection, given: InputSection) -> Extract:
-    constants = {source.tensor("model.constants", name): value for name, value in model.constants.items()}
+    constants = {
+        source.tensor("model.constants", name, model.signature): value for name, value in model.constants.items()
+    }
     endpoints, notes = _endpoints(source, model, constants)
-    network = cut(source.graph, endpoints.inputs, endpoints.outputs)
+    whole = source.signature(model.signature).outputs
+    network, updates = cut_with_updates(source.graph, endpoints.inputs, endpoints.outputs, whole)
     _refuse_stand_ins(source, network)
     network.repairs = source.location.notes + notes
     if not model.is_built:
@@ -55,19 +63,29 @@ def extract(source: Source, model: ModelSection, given: InputSection) -> Extract
 
     switches = serving_values(network)
     stated = {} if model.inputs else _stated_switches(network, switches)
-    findings = [*endpoints.findings, *_bound_by_name(network, stated)]
+    questions = _on_switches_known_by_name(network, stated)
     network = _with_switches_bound(network, stated, _saved_switches(network, switches, source))
     network = with_variables_initialized(network)
     _require_fed(network, endpoints, constants, switches)
 
     live = with_branches_resolved(network)
+    network, state = with_state_as_values(network, _without_seeded_draws(live, constants), model)
     network = with_assets_embedded(network, live, source.graph, source.asset)
     network = with_initial_values(network, source.graph, source.init_ops, source.saved_as)
     network = with_tables_filled(network, live, source.graph, source.asset)
-    live = _screened(with_branches_resolved(network), constants)
+    live = _screened(dropout.without_disabled_dropout(with_branches_resolved(network)), constants)
     inputs = {alias: tensor for alias, tensor in endpoints.inputs.items() if alias not in stated}
     constants |= {endpoints.inputs[alias]: value for alias, value in stated.items()}
-    return Extract(network, live, Endpoints(inputs, endpoints.outputs), constants, findings)
+    return Extract(
+        network,
+        live,
+        Endpoints(inputs, endpoints.outputs),
+        constants,
+        findings=list(endpoints.findings),
+        questions=questions,
+        state=state,
+        updates=updates,
+    )
 
 
 def _endpoints(source: Source, model: ModelSection, constants: dict[str, Any]) -> tuple[Endpoints, list[str]]:
@@ -88,13 +106,14 @@ def _endpoints(source: Source, model: ModelSection, constants: dict[str, Any]) -
             f"model.signature: the source has no signature {model.signature}. It has: {listing(source.signatures)}."
         )
     key = model.signature or next(iter(source.signatures), None)
-    stated = source.signatures[key] if key else Endpoints({}, {})
+    stated = source.signature(key)
     if stated.obstacle and not model.inputs:
         raise stated.obstacle
     if len(source.signatures) > 1 and not model.outputs:
         notes.append(f"Took the signature {key}, of {listing(source.signatures)}; model.signature chooses.")
-    inputs = {alias: source.tensor("model.inputs", name) for alias, name in model.inputs.items()}
-    outputs = {alias: source.tensor("model.outputs", name) for alias, name in model.outputs.items()} or stated.outputs
+    inputs = {alias: source.tensor("model.inputs", name, key) for alias, name in model.inputs.items()}
+    outputs = {alias: source.tensor("model.outputs", name, key) for alias, name in model.outputs.items()}
+    outputs = outputs or stated.outputs
     if inputs and source.layer_calls:
         inputs, outputs = _calls_that_connect(source, model, inputs, outputs)
     if len(set(inputs.values())) < len(inputs):
@@ -121,7 +140,7 @@ def _calls_that_connect(
     graph = source.graph
 
     def options(names: dict[str, str], alias: str, tensor: str) -> list[str]:
-        return source.layer_calls.get(names.get(alias, ""), [tensor])[::-1]
+        return list(dict.fromkeys([tensor, *reversed(source.layer_calls.get(names.get(alias, ""), []))]))
 
     def lacks_an_input(fed: tuple[str, ...], tensor: str) -> bool:
         stop = set(map(node_name, fed))
@@ -184,11 +203,18 @@ def _stated_switches(network: Network, switches: dict[str, Any]) -> dict[str, An
     return {alias: switches[port.tensor] for alias, port in network.inputs.items() if port.tensor in switches}
 
 
-def _bound_by_name(network: Network, stated: dict[str, Any]) -> list[Finding]:
-    flags = [alias for alias, value in stated.items() if isinstance(value, bool)]
-    if guessed := [alias for alias in flags if by_effect(network, network.inputs[alias].tensor) is None]:
-        message = f"Took {listing(guessed)} for a training switch by its name alone, and bound it."
-        return [warning("signature", message, "To keep it as an input, name it in model.inputs.")]
+def _on_switches_known_by_name(network: Network, stated: dict[str, Any]) -> list[Question]:
+    """A flag that turns off no dropout, update or batch statistics may be no training switch at all."""
+    read = network.data_ancestors(network.outputs.values())
+    flags = {alias: network.inputs[alias].tensor for alias, value in stated.items() if isinstance(value, bool)}
+    for alias, tensor in flags.items():
+        if node_name(tensor) in read and by_effect(network, tensor) is None:
+            seen = (
+                f"The input {alias} is named like a training switch, but turns off nothing that only training does. "
+                "If clients should send it, name it in model.inputs."
+            )
+            readings = {f"{{{alias}:{value}}}": f"your program predicts with {value}" for value in ("false", "true")}
+            return [Question("model.constants", seen, readings)]
     return []
 
 
@@ -237,11 +263,16 @@ def _require_fed(network: Network, endpoints: Endpoints, constants: dict[str, An
     )
 
 
-def _screened(network: Network, constants: dict[str, Any]) -> Network:
-    """The part that runs once updates and idle dropout are gone, if it is safe and gives the same answer each time."""
+def _without_seeded_draws(network: Network, constants: dict[str, Any]) -> Network:
+    """Idle dropout is removed, and any other draw from a moving seed refused: it would pass for state, or a weight."""
     network = dropout.without_disabled_dropout(network)
-    if draws := draws_from_a_moving_seed(network):  # now, since without its update the seed looks like any weight
+    if draws := draws_from_a_moving_seed(network):
         raise CheckFailed([_randomness(network, draws, constants)])
+    return network
+
+
+def _screened(network: Network, constants: dict[str, Any]) -> Network:
+    """The part that runs once updates are gone, if it is safe and gives the same answer each time."""
     live = without_updates(network)
     findings = refusals(live, live.nodes) + refusals(live.setup, live.setup.nodes, live.assets)
     if draws := stateful_draws(live):

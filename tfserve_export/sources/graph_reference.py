@@ -4,7 +4,7 @@ This shares no code with the cut, the restore or the passes, since it is there t
 """
 
 import copy
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any
@@ -35,7 +35,7 @@ _NUDGE_GROUPS = 16
 
 def graph_references(source: Source, selection: Selection) -> Iterator[Reference]:
     """The one with the fewest edits first."""
-    tensors = [*selection.inputs.values(), *selection.outputs.values(), *selection.constants]
+    tensors = [*selection.inputs.values(), *selection.outputs.values(), *selection.constants, *selection.updates]
     if source.graph_as_saved and all(tensor in source.graph_as_saved for tensor in tensors):
         yield GraphReference(source, source.graph_as_saved, selection, restores_itself=bool(source.restore_op))
     yield GraphReference(source, source.graph, selection, restores_itself=False)
@@ -49,8 +49,9 @@ class GraphReference(Reference):
             self.edits.append("its functions were inlined, and its ops given today's names")
         self._graph = graph.copy()
         self._inputs, self._outputs = self._bind(source, selection)
-        self._disarm_updates()
-        needed = self._graph.ancestors(self._outputs.values())
+        self._updates, self._carried = list(selection.updates), selection.carried
+        self._disarm_updates(selection.must_be_written)
+        needed = self._running_nodes()
         self._loaders = [op for op in source.init_ops if op in graph]
         self._restore_op = source.restore_op if restores_itself else None
         self._checkpoint = source.location.checkpoint
@@ -81,11 +82,19 @@ class GraphReference(Reference):
                 variables.nudge(session, nudge)
                 constants = {tensor: nudge(value) for tensor, value in constants.items()}
             state = variables.read(session, self._variables) if self._writes_variables() else {}
+            carried = self._carried
 
             def run(inputs: Batch) -> Batch:
                 feeds = constants | {tensor: inputs[alias] for alias, tensor in self._inputs.items()}
                 try:
-                    return {alias: as_array(value) for alias, value in session.run(self._outputs, feeds).items()}
+                    if carried:
+                        variables.assign(session, carried.values_sent(inputs, state))
+                    outputs, _ = session.run((self._outputs, self._updates), feeds)
+                    # Copies, since an answer may share its memory with a variable that is about to be put back.
+                    answers = {alias: as_array(value).copy() for alias, value in outputs.items()}
+                    if carried:
+                        answers |= carried.reply(inputs, variables.read(session, list(carried.variables.values())))
+                    return answers
                 finally:
                     variables.assign(session, state)
 
@@ -115,12 +124,18 @@ class GraphReference(Reference):
         self._graph.reroute({tensor: feed, f"^{node_name(tensor)}": f"^{node_name(feed)}"})
         return feed
 
-    def _disarm_updates(self) -> None:
+    def _running_nodes(self) -> set[str]:
+        return self._graph.ancestors([*self._outputs.values(), *self._updates])
+
+    def _disarm_updates(self, must_be_written: Container[str]) -> None:
         """Nothing orders the reads of a reference variable and its updates, so a run could see its own."""
         graph = self._graph
-        writes = [graph[name] for name in graph.ancestors(self._outputs.values()) if WRITE.fullmatch(graph[name].op)]
-        racing = [node for node in writes if graph[graph.outer_origin(node.input[0])].op != "VarHandleOp"]
-        racing = [node for node in racing if graph.output_types(node)]
+        writes = [graph[name] for name in self._running_nodes() if WRITE.fullmatch(graph[name].op)]
+        racing = []
+        for node in writes:
+            variable = graph[graph.outer_origin(node.input[0])]
+            if variable.op != "VarHandleOp" and variable.name not in must_be_written and graph.output_types(node):
+                racing.append(node)
         for node in racing:
             graph.put_identity(node.name, node.input[0])
         if racing:
@@ -129,12 +144,12 @@ class GraphReference(Reference):
             self.edits.append("its variables were put back after each request")
 
     def _writes_variables(self) -> bool:
-        nodes = self._graph.with_bodies(self._graph.ancestors(self._outputs.values()))
+        nodes = self._graph.with_bodies(self._running_nodes())
         return any(WRITE.fullmatch(node.op) for node in nodes)
 
     def _prune(self) -> None:
         ends = [*self._inputs.values(), *self._outputs.values(), *self._loaders, self._restore_op, self._filename]
-        self._graph = self._graph.subgraph(filter(None, ends))
+        self._graph = self._graph.subgraph([*filter(None, ends), *self._updates])
 
     def _bind_files(self, source: Source) -> set[str]:
         """Point the graph at the model's own copies of the files that it reads. Returns the tensors that name them."""

@@ -26,6 +26,7 @@ from tfserve_export.sources.keras.as_source import source_in_memory
 from tfserve_export.sources.locate import Location
 from tfserve_export.sources.restore import Origin, restore
 from tfserve_export.sources.source import Selection, Source
+from tfserve_export.sources.state import state_questions, with_state_ports
 from tfserve_export.sources.variables import large_constants, with_weights
 
 
@@ -92,8 +93,19 @@ def _taken(
     restored = restore(part.live, source, policy, given, is_built=model.is_built)
     constants = large_constants(part.network, part.live.nodes)
     types = {alias: port.dtype for alias, port in part.network.inputs.items()}
+    network = with_weights(part.network, restored.values, constants)
+    questions = source.questions + part.questions + restored.questions + state_questions(network, part.state, model)
+    network, carried = with_state_ports(network, part.state, model)
     selection = Selection(
-        part.endpoints.inputs, types, part.endpoints.outputs, part.constants, restored.keys, constants
+        inputs=part.endpoints.inputs,
+        input_types=types,
+        outputs=part.endpoints.outputs,
+        constants=part.constants,
+        keys=restored.keys,
+        large_constants=constants,
+        updates=part.updates,
+        must_be_written=part.state.must_be_written,
+        carried=carried,
     )
     references = list(filter(None, [source.own_reference(selection), *graph_references(source, selection)]))
     findings = source.findings + part.findings + restored.findings
@@ -103,16 +115,16 @@ def _taken(
     stated = source.signatures
     # Holding on to the source costs memory, so only where another signature may be asked for.
     is_served = source.location.kind == "SavedModel" and not model.is_built and list(stated) != [DEFAULT_SIGNATURE]
-    again = partial(_taken, source, provenance, policy=policy)
+    again = partial(_another_signature, source, provenance, policy, model.state)
     return Trained(
         default_name(source.location),
-        with_weights(part.network, restored.values, constants),
+        network,
         references,
         {alias: source.losses[tensor] for alias, tensor in part.endpoints.outputs.items() if tensor in source.losses},
         provenance,
         restored.origins,
         findings,
-        source.questions + restored.questions,
+        questions,
         [
             alias
             for alias, tensor in part.endpoints.outputs.items()
@@ -121,6 +133,18 @@ def _taken(
         model.signature or next(iter(stated), None),
         {key: Stated(each.method, again) for key, each in stated.items() if is_served and key != "collections"},
     )
+
+
+def _another_signature(
+    source: Source,
+    provenance: Provenance,
+    policy: RestoreSection,
+    state: str | None,
+    model: ModelSection,
+    given: InputSection,
+) -> Trained:
+    """It follows the recipe's `restore` and `model.state`."""
+    return _taken(source, provenance, model.model_copy(update={"state": state}), given, policy)
 
 
 def default_name(location: Location) -> str:

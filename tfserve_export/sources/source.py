@@ -17,7 +17,7 @@ from tfserve_export.core.tensors import PREDICT, Shape
 from tfserve_export.graph.files import file_within
 from tfserve_export.graph.graph import Graph
 from tfserve_export.graph.nodes import canonical, output_index
-from tfserve_export.graph.reference import Reference
+from tfserve_export.graph.reference import Carried, Reference
 from tfserve_export.sources.locate import Location
 from tfserve_export.sources.store import Store
 
@@ -54,6 +54,9 @@ class Selection:
     constants: dict[str, Any]  # by tensor
     keys: dict[str, str]  # where each variable's value is in the store, by node
     large_constants: dict[str, np.ndarray]  # by node; one copy of a frozen graph's weights serves for all
+    updates: Sequence[str] = ()  # the ops that a request runs although no output waits for them
+    must_be_written: Collection[str] = ()  # the variables whose updates show in a reply
+    carried: Carried | None = None
 
 
 @dataclass
@@ -102,14 +105,21 @@ class Source:
             steps.append(layout.version_number(self.location.folder.name))
         return next((step for step in steps if isinstance(step, int)), None)
 
-    def tensor(self, key: str, name: str) -> str:
-        """The tensor that the user means by `name`, in the configuration key `key`."""
-        aliases = {
-            alias: tensor
-            for each in reversed(self.signatures.values())
-            for alias, tensor in (each.inputs | each.outputs).items()
-        }
-        known = aliases | {layer: calls[-1] for layer, calls in self.layer_calls.items() if calls}
+    def signature(self, key: str | None) -> Endpoints:
+        """By default the best one. Empty where there is none."""
+        return self.signatures.get(key or next(iter(self.signatures), ""), Endpoints({}, {}))
+
+    def tensor(self, key: str, name: str, signature: str | None = None) -> str:
+        """The tensor that the user means by `name`, in the configuration key `key`.
+
+        A port of the chosen `signature`, on the side that `key` is about, comes before anything else of that name.
+        """
+        known: dict[str, str] = {}
+        for each in reversed(self.signatures.values()):
+            known |= each.inputs | each.outputs
+        known |= {layer: calls[-1] for layer, calls in self.layer_calls.items() if calls}
+        chosen = self.signature(signature)
+        known |= chosen.outputs if key == "model.outputs" else chosen.inputs
         tensor = known.get(name, canonical(name))
         if tensor in self.graph and tensor.rpartition(":")[2].isdigit() and tensor.count(":") == 1:
             node = self.graph[tensor]

@@ -1,6 +1,6 @@
-"""A Keras model, called as its author would call it. No graph of ours takes part."""
+"""A Keras model, called as its own `predict` would call it. No graph of ours takes part."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -11,8 +11,10 @@ from tfserve_export.core.phrases import counted
 from tfserve_export.core.tensors import Batch, as_array
 from tfserve_export.graph.batching import Run
 from tfserve_export.graph.execute import reason
-from tfserve_export.graph.reference import Nudge, Reference
+from tfserve_export.graph.nodes import node_name
+from tfserve_export.graph.reference import Carried, Nudge, Reference
 from tfserve_export.graph.screen import WRITE
+from tfserve_export.graph.updates import updates_in
 from tfserve_export.sources.keras.trace import Traced
 from tfserve_export.sources.source import Selection
 from tfserve_export.sources.store import Store
@@ -34,6 +36,7 @@ def keras_reference(traced: Traced, store: Store, description: str, selection: S
         {alias: own_outputs[tensor] for alias, tensor in selection.outputs.items() if tensor in own_outputs},
         {alias: shown[tensor] for alias, tensor in selection.outputs.items() if tensor not in own_outputs},
         {node: store.read(key, "") for node, key in selection.keys.items() if key != node},
+        selection.carried,
     )
 
 
@@ -45,14 +48,25 @@ class KerasReference(Reference):
     outputs: dict[str, str]  # the model's own, by alias
     layers: dict[str, tuple[str, int]]  # by alias: the layer whose output is served, and which of its calls
     chosen: dict[str, np.ndarray]  # by variable, where the recipe asks for another value than the model holds
+    carried: Carried | None
 
     def __post_init__(self) -> None:
-        self._has_state = any(WRITE.fullmatch(node.op) for node in self.traced.graph.with_bodies())
-        self.edits = [f"{counted(len(self.chosen), 'variable')} took the value that restore chose"] * bool(self.chosen)
-        self.edits += ["its variables were put back after each request"] * self._has_state
-        # Eagerly, each step of a recurrent layer takes milliseconds. So those are traced, as `predict` traces them.
-        has_loops = any(node.op.endswith("While") for node in self.traced.graph.with_bodies())
-        self._served = tf.function(self._called, autograph=False, reduce_retracing=True) if has_loops else self._called
+        graph, variables = self.traced.graph, self.traced.variables
+        self._written: list[str] = []
+        if any(WRITE.fullmatch(node.op) for node in graph.with_bodies()):
+            targets = {node_name(graph.outer_origin(update.input[0])) for update in updates_in(graph)}
+            self._written = [name for name, each in variables.items() if name in targets or not each.trainable]
+        self.edits = []
+        if self.chosen:
+            self.edits.append(f"{counted(len(self.chosen), 'variable')} took the value that restore chose")
+        if self._written:
+            self.edits.append("its variables were put back after each request")
+        # `predict` traces a Keras model, and some layers answer otherwise when they are called eagerly.
+        # Any other model is traced only for its loops, each step of which takes milliseconds eagerly.
+        has_loops = any(node.op.endswith("While") for node in graph.with_bodies())
+        self._served = self._called
+        if self.traced.caller.layers or has_loops:
+            self._served = tf.function(self._called, autograph=False, reduce_retracing=True)
 
     @contextmanager
     def running(self, nudge: Nudge | None = None) -> Iterator[Run]:
@@ -60,8 +74,7 @@ class KerasReference(Reference):
         if nudge:
             values = {name: nudge(values.get(name, each.numpy())) for name, each in self.traced.variables.items()}
         with self._putting_back(values):
-            for name, value in values.items():
-                self.traced.variables[name].assign(value)
+            self._assign(values)
             yield self._answer
 
     def _answer(self, inputs: Batch) -> Batch:
@@ -70,24 +83,44 @@ class KerasReference(Reference):
         for name, spec in self.traced.caller.specs.items():
             if name not in tensors:  # what is served does not depend on it
                 tensors[name] = tf.zeros([rows, *(size or 1 for size in (spec.shape or ())[1:])], spec.dtype)
-        state = {name: each for name, each in self.traced.variables.items() if self._has_state and not each.trainable}
         try:
-            with self._putting_back(state):
-                answers = self._served(tensors)
+            with self._putting_back(self._written), _without_grappler():
+                if self.carried:
+                    self._assign(self.carried.values_sent(inputs, self._values(self._written)))
+                answers = {alias: as_array(tensor.numpy()) for alias, tensor in self._served(tensors).items()}
+                if self.carried:
+                    answers |= self.carried.reply(inputs, self._values(self._written))
         except Exception as cause:  # Keras raises whatever its layers do
             raise ValueError(reason(cause)) from cause
-        return {alias: as_array(tensor.numpy()) for alias, tensor in answers.items()}
+        return answers
 
     def _called(self, inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         called = self.traced.caller.call(inputs)
         answers = {alias: called.outputs[name] for alias, name in self.outputs.items()}
         return answers | {alias: called.by_layer[name][call] for alias, (name, call) in self.layers.items()}
 
+    def _values(self, names: Iterable[str]) -> dict[str, np.ndarray]:
+        return {name: as_array(self.traced.variables[name].numpy()) for name in names}
+
+    def _assign(self, values: Mapping[str, np.ndarray]) -> None:
+        for name, value in values.items():
+            self.traced.variables[name].assign(value)
+
     @contextmanager
-    def _putting_back(self, names: Mapping[str, object]) -> Iterator[None]:
-        before = {name: self.traced.variables[name].numpy() for name in names}
+    def _putting_back(self, names: Iterable[str]) -> Iterator[None]:
+        before = self._values(names)
         try:
             yield
         finally:
-            for name, value in before.items():
-                self.traced.variables[name].assign(value)
+            self._assign(before)
+
+
+@contextmanager
+def _without_grappler() -> Iterator[None]:
+    """TensorFlow's own rewrites of a traced function take time, and some of its fusions change the answers."""
+    before = tf.config.optimizer.get_experimental_options().get("disable_meta_optimizer", False)
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})
+    try:
+        yield
+    finally:
+        tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": before})
