@@ -42,13 +42,11 @@ def test_a_ragged_input_of_a_saved_model_is_taken_padded(export):
     assert "padded rows, with args_0_lengths" in messages(result.checks, "warning")
 
 
-def test_a_ragged_input_of_a_keras_file_stays_dense_and_offers_lengths(export):
+def test_a_ragged_input_of_a_keras_file_is_taken_padded_unless_rows_are_whole(export):
     (model := basket()).save("m.h5")
-    dense = export("source=m.h5")
-    assert signature_of(dense)[0] == {"ids": ("int32", [None, None])}
-    assert "input.lengths=true" in messages(dense.checks, "warning")
-    reply = served(export("source=m.h5", "input.lengths=true").path, ids=PADDED, ids_lengths=LENGTHS)
+    reply = served(export("source=m.h5", "model.inputs={x:ids}").path, x=PADDED, x_lengths=LENGTHS)
     np.testing.assert_allclose(reply["y"], model(tf.ragged.constant(LISTS)), atol=1e-6)
+    assert signature_of(export("source=m.h5", "input.lengths=false"))[0] == {"ids": ("int32", [None, None])}
 
 
 @pytest.mark.parametrize(("library", "source"), [(tf_keras, "theirs"), (tf_keras, "m.h5"), (keras, "m.keras")])
@@ -63,9 +61,10 @@ def test_a_sparse_input_is_taken_as_a_matrix(export, library, source):
     )
 
 
-def test_sparse_ids_of_tensorflow_1_are_a_list_in_which_zero_counts(export):
+@pytest.mark.parametrize("columns", [None, 2])
+def test_sparse_ids_of_tensorflow_1_are_a_list_in_which_zero_counts(export, columns):
     def build():
-        ids = v1.sparse_placeholder(tf.int64, [None, None])
+        ids = v1.sparse_placeholder(tf.int64, [None, columns])
         return {"ids": ids}, {"y": tf.nn.embedding_lookup_sparse(tf.constant(W), ids, None, combiner="sum")}
 
     reply = served(export(source=save_model(build)).path, ids=[[0, 2], [1, 0]], ids_lengths=[2, 1])

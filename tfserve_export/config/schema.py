@@ -66,7 +66,7 @@ class InputSection(Section):
     scale: Divisors | None = None
     shape: ExampleShape | dict[Alias, ExampleShape] | None = None
     dtype: DType | dict[Alias, DType] = "float32"
-    lengths: bool = False
+    lengths: bool | None = None
     defaults: dict[Alias, bool | int | float | str] = {}
     vocab: LocalPath | None = None
     lowercase: bool | None = None

@@ -1,5 +1,6 @@
 """Give the ragged and sparse ports of a signature a dense form, since no server feeds or fetches any other."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -8,7 +9,7 @@ from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef, SignatureDef, 
 from tensorflow.core.protobuf.struct_pb2 import StructuredValue, TypeSpecProto
 
 from tfserve_export.core.errors import InputError
-from tfserve_export.core.findings import Finding, warning
+from tfserve_export.core.findings import Finding, ok, warning
 from tfserve_export.core.tensors import LENGTHS, Shape, Spec
 from tfserve_export.graph.build import splice_several
 from tfserve_export.graph.graph import Graph
@@ -16,6 +17,7 @@ from tfserve_export.graph.nodes import as_shape, canonical
 
 _KINDS = {TypeSpecProto.RAGGED_TENSOR_SPEC: "ragged", TypeSpecProto.SPARSE_TENSOR_SPEC: "sparse"}
 _PARTS = {"ragged": 2, "sparse": 3}  # values and row splits; indices, values and shape
+_LOOKUP = re.compile(r"SparseSegment\w+|Unique|ResourceGather|LookupTableFind(V2)?|OneHot|SparseBincount")
 
 
 @dataclass(frozen=True)
@@ -64,6 +66,12 @@ def add_dense_ports(graph: Graph, meta: MetaGraphDef, signature: SignatureDef) -
             )
             ports.findings.append(warning("signature", message, "Save the model with that output made dense."))
     return ports
+
+
+def taken_padded(kind: str, alias: str) -> Finding:
+    return warning(
+        "signature", f"The {kind} input {alias} is taken as padded rows, with {alias}{LENGTHS}.", "Send it so."
+    )
 
 
 def _port(info: TensorInfo) -> str | Composite:
@@ -123,7 +131,8 @@ def _add_input(graph: Graph, alias: str, port: Composite, ports: DensePorts) -> 
     """Sparse numbers in columns of their own are sent as a matrix. Anything else is a list, sent with its length."""
     assert port.shape
     dtype = graph.dtype(port.parts[port.kind == "sparse"])
-    is_matrix = port.kind == "sparse" and dtype != tf.string and (dtype.is_floating or port.shape[1] is not None)
+    holds_counts = dtype != tf.string and port.shape[1] is not None and not _looks_up_ids(graph)
+    is_matrix = port.kind == "sparse" and (dtype.is_floating or holds_counts)
     specs = {alias: Spec(dtype.name, (None, *port.shape[1:]))}
     specs |= {} if is_matrix else {alias + LENGTHS: Spec("int32", (None,))}
     for name, spec in specs.items():
@@ -143,8 +152,13 @@ def _add_input(graph: Graph, alias: str, port: Composite, ports: DensePorts) -> 
     fed = {ports.inputs[name]: spec for name, spec in specs.items()}
     for part, made in zip(port.parts, splice_several(graph, f"dense/{alias}/parts", fed, parts), strict=True):
         graph.put_identity(part, made)
-    form = "a dense matrix, whose zeros are left out" if is_matrix else f"padded rows, with {alias}{LENGTHS}"
-    ports.findings.append(warning("signature", f"The {port.kind} input {alias} is taken as {form}.", "Send it so."))
+    as_matrix = ok("signature", f"the sparse input {alias} is taken as a dense matrix, whose zeros are left out")
+    ports.findings.append(as_matrix if is_matrix else taken_padded(port.kind, alias))
+
+
+def _looks_up_ids(graph: Graph) -> bool:
+    """Then integers may be ids, of which a matrix could not hold 0. Padded rows can hold both ids and counts."""
+    return any(_LOOKUP.fullmatch(node.op) for node in graph.with_bodies())
 
 
 def _padded_output(graph: Graph, alias: str, port: Composite) -> str:

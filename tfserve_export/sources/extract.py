@@ -63,7 +63,7 @@ def extract(source: Source, model: ModelSection, given: InputSection) -> Extract
 
     switches = serving_values(network)
     stated = {} if model.inputs else _stated_switches(network, switches)
-    questions = _on_switches_known_by_name(network, stated)
+    questions = _on_layers_with_several_outputs(source, model) + _on_switches_known_by_name(network, stated)
     network = _with_switches_bound(network, stated, _saved_switches(network, switches, source))
     network = with_variables_initialized(network)
     _require_fed(network, endpoints, constants, switches)
@@ -154,6 +154,19 @@ def _calls_that_connect(
         if len(set(fed)) == len(fed) and all(reached.values()):
             return dict(zip(inputs, fed, strict=True)), {alias: each for alias, each in reached.items() if each}
     return inputs, outputs
+
+
+def _on_layers_with_several_outputs(source: Source, model: ModelSection) -> list[Question]:
+    signature, questions = source.signature(model.signature), []
+    sides = {"inputs": (model.inputs, signature.inputs), "outputs": (model.outputs, signature.outputs)}
+    for side, (named, ports) in sides.items():
+        for alias, layer in named.items():
+            outputs = [name for name in source.layer_calls if name.rpartition(":")[0] == layer]
+            if len(outputs) > 1 and layer not in ports and layer not in source.main_output_first:
+                readings = {name: f"from {source.graph.origin(source.layer_calls[name][-1])}" for name in outputs}
+                seen = f"The layer {layer} has {len(outputs)} outputs."
+                questions.append(Question(f"model.{side}.{alias}", seen, readings))
+    return questions
 
 
 def _refuse_stand_ins(source: Source, network: Network) -> None:

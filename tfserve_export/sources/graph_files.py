@@ -11,6 +11,7 @@ from tfserve_export.graph.graph import Graph
 from tfserve_export.graph.inline import inline_calls
 from tfserve_export.graph.nodes import canonical, node_name, output_index
 from tfserve_export.graph.screen import VARIABLES
+from tfserve_export.sources.keras.metadata import saved_losses
 from tfserve_export.sources.locate import Location
 from tfserve_export.sources.signatures import bundle_assets, stated_signatures
 from tfserve_export.sources.source import SavedAs, Source
@@ -44,6 +45,8 @@ def read_graph_source(location: Location, store: Store | None) -> Source:
             source.filename_tensor = canonical(meta.saver_def.filename_tensor_name)
             source.graph_description = "its own graph, restored by its own ops, does"
     source.trainable = _trainable(meta, source)
+    if location.kind == "SavedModel":
+        source.losses = saved_losses(location.folder, meta, graph, source.signatures.values())
     return source
 
 

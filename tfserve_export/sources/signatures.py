@@ -26,7 +26,7 @@ def stated_signatures(meta: MetaGraphDef, graph: Graph) -> tuple[dict[str, Endpo
 
 
 def bundle_assets(meta: MetaGraphDef) -> dict[str, str]:
-    assets = (_fields(each.value) for each in collection(meta, "serving_assets"))
+    assets = (fields_of(each.value) for each in collection(meta, "serving_assets"))
     return {_tensor(asset[1][0]): asset[2][0].decode() for asset in assets}
 
 
@@ -61,12 +61,12 @@ def _cloud_ml_collections(meta: MetaGraphDef) -> dict[str, Endpoints]:
 
 def _bundle_signatures(meta: MetaGraphDef) -> dict[str, Endpoints]:
     found = {}
-    for signatures in (_fields(each.value) for each in collection(meta, "serving_signatures")):
+    for signatures in (fields_of(each.value) for each in collection(meta, "serving_signatures")):
         by_name = ({"default": signatures[1][0]} if 1 in signatures else {}) | _map(signatures.get(2, []))
         generic = {}
         for name, signature in by_name.items():
-            for kind, (body, *_) in _fields(signature).items():
-                bindings = _fields(body)
+            for kind, (body, *_) in fields_of(signature).items():
+                bindings = fields_of(body)
                 if kind == _BUNDLE_GENERIC:
                     generic[name] = {alias: _tensor(each) for alias, each in _map(bindings.get(1, [])).items()}
                 else:
@@ -81,8 +81,8 @@ def _bundle_signatures(meta: MetaGraphDef) -> dict[str, Endpoints]:
     return found
 
 
-def _fields(message: bytes) -> dict[int, list[bytes]]:
-    """A message by field number, as no maintained package still has the session bundle's definitions."""
+def fields_of(message: bytes) -> dict[int, list[bytes]]:
+    """A message by field number, where its definition is in no package that is sure to be installed."""
     fields: dict[int, list[bytes]] = {}
     for field in UnknownFieldSet(Empty.FromString(message)):
         fields.setdefault(field.field_number, []).append(field.data)
@@ -90,8 +90,8 @@ def _fields(message: bytes) -> dict[int, list[bytes]]:
 
 
 def _map(entries: list[bytes]) -> dict[str, bytes]:
-    return {entry[1][0].decode(): entry[2][0] for entry in map(_fields, entries)}
+    return {entry[1][0].decode(): entry[2][0] for entry in map(fields_of, entries)}
 
 
 def _tensor(binding: bytes) -> str:
-    return canonical(_fields(binding)[1][0].decode())
+    return canonical(fields_of(binding)[1][0].decode())

@@ -67,6 +67,7 @@ class Source:
     store: Store | None = None
     signatures: dict[str, Endpoints] = field(default_factory=dict)  # the best one first
     layer_calls: dict[str, list[str]] = field(default_factory=dict)  # the tensor that each call of a Keras layer gave
+    main_output_first: Collection[str] = ()  # the layers that may give several outputs, of which the first is meant
     saved_as: dict[str, SavedAs] = field(default_factory=dict)  # by variable node; by default, the node's own name
     trainable: set[str] | None = None  # variable nodes; None where the file does not say
     init_ops: list[str] = field(default_factory=list)

@@ -9,12 +9,12 @@ import tensorflow as tf
 
 from tfserve_export.config.schema import InputSection
 from tfserve_export.core.errors import InputError
-from tfserve_export.core.findings import warning
 from tfserve_export.core.phrases import listing
-from tfserve_export.core.tensors import LENGTHS, Spec, as_array
+from tfserve_export.core.tensors import Spec, as_array
 from tfserve_export.graph.execute import reason
 from tfserve_export.graph.reference import Reference
 from tfserve_export.sources.built import input_specs
+from tfserve_export.sources.composite import taken_padded
 from tfserve_export.sources.keras.averages import averages
 from tfserve_export.sources.keras.calls import keras_caller, module_caller
 from tfserve_export.sources.keras.losses import losses_by_output
@@ -71,28 +71,31 @@ def as_source(
         shapes, lambda key, _: as_array(tensors[key].numpy()), shadows=shadows, optimizer_averages={*shadows.values()}
     )
     outputs, caller = traced.endpoints.outputs, traced.caller
-    source = Source(
+    endpoints = replace(
+        traced.endpoints,
+        uneven=[outputs[name] for name in traced.uneven],
+        findings=[taken_padded("ragged", name) for name in caller.ragged if caller.takes_lengths],
+    )
+    return Source(
         location,
         kind,
         traced.graph,
         store,
-        {"model": replace(traced.endpoints, uneven=[outputs[name] for name in traced.uneven])},
+        {"model": endpoints},
         traced.layer_calls,
+        main_output_first={layer.name for layer in caller.layers if _has_a_main_output(layer)},
         saved_as={name: SavedAs(name) for name in traced.variables},
         trainable=set(traced.trainable),
         losses={outputs[name]: each for name, each in losses_by_output(loss, traced.output_order).items()},
         own_reference=partial(_reference, traced, store, reference_model, shared),
         graph_description="the graph that tracing it gives does",
     )
-    if caller.ragged and not caller.takes_lengths:
-        message = f"The model takes {listing(caller.ragged)} as ragged, but gets it dense, so padding counts as data."
-        remedy = f"To send padded rows, set input.lengths=true, which adds {caller.ragged[0]}{LENGTHS}."
-        source.findings.append(warning("signature", message, remedy))
-    return source
 
 
 def traced_model(model: Any, config: Mapping[str, Any], given: InputSection) -> Traced:
-    caller = keras_caller(model, config, stated_inputs(given), takes_lengths=given.lengths)
+    # Only clients pad a tensor. Any other input makes whole rows itself, or has its padding proved harmless.
+    takes_lengths = given.kind == "tensor" if given.lengths is None else given.lengths
+    caller = keras_caller(model, config, stated_inputs(given), takes_lengths=takes_lengths)
     try:
         return traced_by(caller)
     except InputError:
@@ -118,6 +121,12 @@ def loss_as_saved(keras: Any, loss: Any) -> Any:
     if isinstance(loss, keras.losses.Loss):
         return {"class_name": type(loss).__name__, "config": loss.get_config()}
     return getattr(loss, "__name__", loss)
+
+
+def _has_a_main_output(layer: Any) -> bool:
+    """Whatever else these give comes after it: a recurrent layer's states, or the scores of attention."""
+    kinds = {each.__name__ for each in type(layer).__mro__}
+    return not kinds.isdisjoint({"RNN", "Bidirectional", "MultiHeadAttention", "Attention", "BaseDenseAttention"})
 
 
 def _reference(

@@ -13,12 +13,13 @@ from tfserve_export.core.errors import InputError
 from tfserve_export.core.tensors import LENGTHS, Spec
 from tfserve_export.graph.build import Tensors
 from tfserve_export.graph.nodes import as_shape
+from tfserve_export.sources.keras.rebuild import library_of
 
 
 @dataclass(frozen=True)
 class Called:
     outputs: Tensors
-    by_layer: dict[str, list[tf.Tensor]]  # the first output of each call of each layer
+    by_layer: dict[str, list[tf.Tensor]]  # the first output of each call of each layer; LAYER:N for one of several
     uneven: list[str]  # the outputs that were ragged or sparse
 
 
@@ -32,6 +33,7 @@ class Caller:
     sparse: Sequence[str] = ()
     takes_lengths: bool = True  # otherwise a ragged input gets the dense tensor, padding and all
     model_name: str = "model"
+    flatten: Callable[[Any], list[Any]] = tf.nest.flatten  # in the order of `output_names`
 
     @property
     def specs(self) -> dict[str, Spec]:
@@ -39,7 +41,7 @@ class Caller:
         return self.own_specs | lengths
 
     def call(self, inputs: Tensors) -> Called:
-        with _recording(self.layers) as by_layer:
+        with _recording(self.layers, self.flatten) as by_layer:
             result = self.function(*(self._as_taken(name, inputs) for name in self.own_specs))
         outputs = self._named(result)
         uneven = [name for name, each in outputs.items() if isinstance(each, tf.RaggedTensor | tf.SparseTensor)]
@@ -52,8 +54,10 @@ class Caller:
 
     def _named(self, result: Any) -> dict[str, Any]:
         if isinstance(result, Mapping) and not any(map(tf.nest.is_nested, result.values())):
-            return {str(name): each for name, each in result.items()}
-        outputs, names = tf.nest.flatten(result), list(self.output_names)
+            places = {id(each): place for place, each in enumerate(self.flatten(result))}
+            in_order = sorted(result, key=lambda name: places[id(result[name])])
+            return {str(name): result[name] for name in in_order}
+        outputs, names = self.flatten(result), list(self.output_names)
         if len(set(names)) != len(outputs):
             names = [f"output_{index}" for index in range(len(outputs))]
         return dict(zip(names, outputs, strict=True))
@@ -61,17 +65,24 @@ class Caller:
 
 def keras_caller(model: Any, config: Mapping[str, Any], given: Mapping[str, Spec], *, takes_lengths: bool) -> Caller:
     """`given` are the inputs that the recipe states, which count where the model states none."""
+    flatten = _flatten_of(model)
     if not (tensors := getattr(model, "inputs", None)):  # a subclass, which knows at most the shapes that built it
         specs = dict(given) or _built_with(config.get("build_config") or model.get_build_config() or {})
         return Caller(
-            lambda *inputs: model(_one_or_named(specs, inputs), training=False), specs, model.layers, ["output"]
+            lambda *inputs: _predicted(model, _one_or_named(specs, inputs)),
+            specs,
+            model.layers,
+            ["output"],
+            flatten=flatten,
         )
     names = getattr(model, "input_names", None) or _input_layers(config)
     by_name = dict(zip(names or [each.name.partition(":")[0] for each in tensors], tensors, strict=True))
 
     def call(*inputs: Any) -> Any:
-        is_structured = len(inputs) > 1 or isinstance(getattr(model, "input", None), dict)
-        return model(tf.nest.pack_sequence_as(model.input, inputs) if is_structured else inputs[0], training=False)
+        if len(inputs) == 1 and not isinstance(getattr(model, "input", None), dict):
+            return _predicted(model, inputs[0])
+        fed = dict(zip(map(id, tensors), inputs, strict=True))  # by identity, as libraries order a dict differently
+        return _predicted(model, tf.nest.map_structure(lambda each: fed[id(each)], model.input))
 
     def of_kind(kind: str) -> list[str]:
         has_kind = (
@@ -83,12 +94,36 @@ def keras_caller(model: Any, config: Mapping[str, Any], given: Mapping[str, Spec
         call,
         {name: Spec(tf.as_dtype(each.dtype).name, as_shape(each.shape)) for name, each in by_name.items()},
         model.layers,
-        getattr(model, "output_names", None) or [model.layers[-1].name],
-        of_kind("ragged"),
-        of_kind("sparse"),
-        takes_lengths,
-        model.name,
+        _saved_output_names(config) or getattr(model, "output_names", None) or [model.layers[-1].name],
+        ragged=of_kind("ragged"),
+        sparse=of_kind("sparse"),
+        takes_lengths=takes_lengths,
+        model_name=model.name,
+        flatten=flatten,
     )
+
+
+def _predicted(model: Any, inputs: Any) -> Any:
+    """What `predict` gives for one batch, which a model may define in a `predict_step` of its own."""
+    if model.predict_step.__module__.partition(".")[0] in ("keras", "tf_keras"):
+        return model(inputs, training=False)
+    return model.predict_step((tuple(inputs),) if isinstance(inputs, list | tuple) else inputs)
+
+
+def _flatten_of(model: Any) -> Callable[[Any], list[Any]]:
+    """Keras 3 keeps the order of an OrderedDict, which tf.nest and Keras 2 sort."""
+    flatten: Callable[[Any], list[Any]] = getattr(library_of(model), "tree", tf.nest).flatten
+    return flatten
+
+
+def _saved_output_names(config: Mapping[str, Any]) -> list[str]:
+    """Early Keras 3 saved an op without its name, so loading gives it a new one, or that of another op."""
+    settings = config.get("config")
+    outputs = settings.get("output_layers") if isinstance(settings, dict) else None
+    if isinstance(outputs, list) and all(isinstance(each, list) and isinstance(each[0], str) for each in outputs):
+        names = [each[0] for each in outputs]
+        return names if len(set(names)) == len(names) else []
+    return []
 
 
 def module_caller(module: Any, given: Mapping[str, Spec]) -> Caller:
@@ -146,7 +181,7 @@ def _dense(name: str, output: Any) -> tf.Tensor:
 
 
 @contextmanager
-def _recording(layers: Sequence[Any]) -> Iterator[dict[str, list[tf.Tensor]]]:
+def _recording(layers: Sequence[Any], flatten: Callable[[Any], list[Any]]) -> Iterator[dict[str, list[tf.Tensor]]]:
     """Note what each layer gives, so that recipes can name the layer. Afterwards the layers are as they were."""
     by_layer: dict[str, list[tf.Tensor]] = defaultdict(list)
 
@@ -154,8 +189,13 @@ def _recording(layers: Sequence[Any]) -> Iterator[dict[str, list[tf.Tensor]]]:
         @wraps(call)
         def call_and_record(*args: Any, **kwargs: Any) -> Any:
             result = call(*args, **kwargs)
-            if isinstance(first := tf.nest.flatten(result)[0], tf.Tensor):
-                by_layer[name].append(first)
+            outputs = flatten(result)
+            if outputs and isinstance(outputs[0], tf.Tensor):
+                by_layer[name].append(outputs[0])
+            if len(outputs) > 1:
+                for place, output in enumerate(outputs):
+                    if isinstance(output, tf.Tensor):
+                        by_layer[f"{name}:{place}"].append(output)
             return result
 
         return call_and_record

@@ -9,13 +9,19 @@ from tfserve_export.core.scores import Loss
 
 def losses_by_output(saved: Any, outputs: Sequence[str]) -> dict[str, Loss]:
     """`saved` is one loss for all outputs, a list of them, or a map from the names of outputs."""
-    if isinstance(saved, dict) and saved.get("class_name") == "__tuple__":
-        saved = saved.get("config", {}).get("value") or saved.get("items")
-    if isinstance(saved, list):
+    saved = without_tuple_mark(saved)
+    if isinstance(saved, list | tuple):
         saved = dict(zip(outputs, saved, strict=False))
     elif not isinstance(saved, dict) or "class_name" in saved:
         saved = dict.fromkeys(outputs, saved)
     return {output: loss for output in outputs if (loss := _loss(saved.get(output)))}
+
+
+def without_tuple_mark(saved: Any) -> Any:
+    """Keras saves a tuple as a marked dict, which this turns into a list."""
+    if isinstance(saved, dict) and saved.get("class_name") == "__tuple__":
+        return saved.get("config", {}).get("value") or saved.get("items")
+    return saved
 
 
 def _loss(saved: Any) -> Loss | None:

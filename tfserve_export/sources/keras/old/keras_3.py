@@ -9,6 +9,7 @@ from tfserve_export.sources.keras.old.output_padding import restore_output_paddi
 from tfserve_export.sources.keras.old.release import KerasRelease
 
 _CLASSES = {"OrthogonalInitializer": "Orthogonal"}
+_PUBLIC_MODULES = ("initializers", "regularizers", "constraints")
 _OP_MODULES = [f"keras.src.ops.{name}" for name in ("numpy", "nn", "core", "math", "image", "linalg")]
 
 
@@ -18,9 +19,11 @@ def upgrade_keras_3(model: Entry, release: KerasRelease) -> dict[str, Any]:
 
     for entry in filter(_is_of_keras, entries(model)):
         entry["class_name"] = _CLASSES.get(entry["class_name"], entry["class_name"])
+        _use_public_module(entry)
     restore_output_padding(model)
     if release.number < (3, 16):
         _turn_training_off(model)
+        _unwrap_lone_outputs(model)
     used: dict[str, type] = {}
     for entry in filter(_is_of_keras, layer_entries(model)):
         kind, settings = entry["class_name"], entry["config"]
@@ -44,6 +47,25 @@ def _turn_training_off(model: Entry) -> None:
         for call in entry.get("inbound_nodes") or []:
             if isinstance(call, dict) and call.get("kwargs", {}).get("training") is True:
                 call["kwargs"]["training"] = False
+
+
+def _unwrap_lone_outputs(model: Entry) -> None:
+    """A lone output was saved as a list of one. Today a nested model hands on that list, which becomes an axis."""
+    for entry in entries(model):
+        settings = entry.get("config")
+        outputs = settings.get("output_layers") if isinstance(settings, dict) else None
+        if entry is not model and isinstance(outputs, list) and len(outputs) == 1:
+            entry["config"]["output_layers"] = outputs[0]
+
+
+def _use_public_module(entry: Entry) -> None:
+    """Keras 3.0.0 named the private modules of its classes, from which today's loads no initializer."""
+    import keras
+
+    parts = str(entry.get("module")).split(".")
+    is_private = parts[:2] == ["keras", "src"] and len(parts) > 2 and parts[2] in _PUBLIC_MODULES
+    if is_private and hasattr(getattr(keras, parts[2]), entry["class_name"]):
+        entry.update(module=f"keras.{parts[2]}", registered_name=None)
 
 
 def _is_of_keras(entry: Entry) -> bool:
