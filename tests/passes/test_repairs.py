@@ -9,6 +9,7 @@ import yaml
 
 from support import (
     FIXTURES,
+    asked,
     ops_in,
     picture,
     random,
@@ -104,12 +105,11 @@ def test_updates_are_dropped(export):
 
 
 @pytest.mark.parametrize("use_resource", [False, True])
-def test_a_model_that_counts_its_calls_is_refused(export, use_resource):
+def test_a_model_that_counts_its_calls_is_a_question(export, use_resource):
     with tf1_graph() as session:
         tf.add(rows(), v1.assign_add(variable("calls", 0.0, use_resource=use_resource), 1, name="count"), "y")
         source = save_checkpoint(session)
-    with pytest.raises(CheckFailed, match=r"each request would change the next: (count|AssignAddV)"):
-        export(source=source, model=Y)
+    assert list(asked(export, source=source, model=Y)) == ["model.state"]
 
 
 def fixed(*shape, dtype=tf.float32):
