@@ -49,6 +49,14 @@ def test_a_ragged_input_of_a_keras_file_is_taken_padded_unless_rows_are_whole(ex
     assert signature_of(export("source=m.h5", "input.lengths=false"))[0] == {"ids": ("int32", [None, None])}
 
 
+def test_a_recurrent_layer_stops_at_the_length_of_each_ragged_row(export):
+    ids = tf_keras.Input([None], dtype="int32", ragged=True, name="ids")
+    model = tf_keras.Sequential([ids, tf_keras.layers.Embedding(10, 4, "normal"), tf_keras.layers.GRU(2, name="y")])
+    model.save("m.h5")
+    reply = served(export("source=m.h5").path, ids=PADDED, ids_lengths=[3, 0, 2])
+    np.testing.assert_allclose(reply["y"], model(tf.ragged.constant([LISTS[0], [], LISTS[2]])), atol=1e-6)
+
+
 @pytest.mark.parametrize(("library", "source"), [(tf_keras, "theirs"), (tf_keras, "m.h5"), (keras, "m.keras")])
 def test_a_sparse_input_is_taken_as_a_matrix(export, library, source):
     model = library.Model(x := library.Input([3], sparse=True), library.layers.Dense(2, name="y")(x))

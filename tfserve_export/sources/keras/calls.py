@@ -37,8 +37,11 @@ class Caller:
 
     @property
     def specs(self) -> dict[str, Spec]:
-        lengths = {name + LENGTHS: Spec("int32", (None,)) for name in self.ragged if self.takes_lengths}
-        return self.own_specs | lengths
+        if not self.ragged or not self.takes_lengths:
+            return self.own_specs
+        specs = self.own_specs | {name + LENGTHS: Spec("int32", (None,)) for name in self.ragged}
+        # Ragged rows are served one by one, and a recurrent layer takes an empty one only at a known batch size.
+        return {name: _of_one_row(spec) for name, spec in specs.items()}
 
     def call(self, inputs: Tensors) -> Called:
         with _recording(self.layers, self.flatten) as by_layer:
@@ -149,6 +152,10 @@ def module_caller(module: Any, given: Mapping[str, Spec]) -> Caller:
 
 def _spec(tensor: tf.TensorSpec) -> Spec:
     return Spec(tensor.dtype.name, as_shape(tensor.shape))
+
+
+def _of_one_row(spec: Spec) -> Spec:
+    return Spec(spec.dtype, (1, *spec.shape[1:])) if spec.shape else spec
 
 
 def _one_or_named(specs: Mapping[str, Spec], inputs: Sequence[tf.Tensor]) -> Any:
