@@ -36,9 +36,25 @@ def _decided(network: Network) -> list[tuple[NodeDef, bool]]:
         (node, node.input[int(node.op in _SWITCHES)]) for node in network.of_type(*_SWITCHES, "If", "StatelessIf")
     ]
     static = static_nodes(network) if conditions else set()
-    conditions = [(node, tensor) for node, tensor in conditions if node_name(tensor) in static]
-    values = evaluate(network, [tensor for _, tensor in conditions])
-    return [(node, bool(value)) for (node, _), value in zip(conditions, values, strict=True)]
+    constant = [(node, tensor) for node, tensor in conditions if node_name(tensor) in static]
+    values = evaluate(network, [tensor for _, tensor in constant])
+    decided = [(node, bool(value)) for (node, _), value in zip(constant, values, strict=True)]
+    for node, tensor in conditions:
+        if node_name(tensor) not in static:
+            terms = [term for term in _required_terms(network, tensor) if node_name(term) in static]
+            if terms and not all(value.all() for value in evaluate(network, terms)):
+                decided.append((node, False))
+    return decided
+
+
+def _required_terms(network: Network, condition: str) -> list[str]:
+    """What must all be true for the condition to be, as `training` must in `training and fits`."""
+    node = network[condition]
+    if node.op in ("Identity", "Squeeze", "All"):
+        return _required_terms(network, node.input[0])
+    if node.op in ("LogicalAnd", "Pack"):
+        return [term for edge in data_inputs(node) for term in _required_terms(network, edge)]
+    return [condition]
 
 
 def _remove_untaken(network: Network, dead_ends: dict[str, str]) -> None:
