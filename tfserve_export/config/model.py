@@ -24,6 +24,7 @@ class ModelSection(Section):
     lambdas: dict[str, str] | None = None
     trust: bool = False
     written_for: Literal["keras2", "keras3"] | None = None
+    unsaved: dict[str, Literal["nearest", "bilinear", "zeros", "repeat"]] | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -33,7 +34,7 @@ class ModelSection(Section):
             return values
         ours = {field.alias or name for name, field in cls.model_fields.items()}
         # These say how to read a Keras file. With a target there is none to read, so one that is set is an argument.
-        ours -= {key for key in ("architecture", "lambdas", "trust") if values.get(key)}
+        ours -= {key for key in ("architecture", "lambdas", "trust", "unsaved") if values.get(key)}
         ours -= set() if isinstance(values.get("code"), list | None) else {"code"}
         if values.get("written_for") not in (None, "keras2", "keras3"):
             ours.remove("written_for")
