@@ -282,6 +282,8 @@ def later_probes(keras, L, one):
         "rescaling": one("image", "Rescaling", 0.5, 1.0),
         "resizing": one("image", "Resizing", 5, 9),
         "center_crop": one("image", "CenterCrop", 4, 3),
+        "random_crop": one("image", "RandomCrop", 4, 5),
+        "random_crop_larger": one("image", "RandomCrop", 9, 5),
         "augmented": ("image", lambda: chain(L.RandomFlip(), L.RandomRotation(0.2), L.RandomZoom(0.2))),
         "attention": ("series", lambda: merged("Attention", use_scale=True)),
         "additive_attention": ("series", lambda: merged("AdditiveAttention")),

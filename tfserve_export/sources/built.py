@@ -17,7 +17,9 @@ from tfserve_export.graph.nodes import as_shape, attr
 from tfserve_export.graph.screen import VARIABLES
 from tfserve_export.sources.layer_list import LayerBuilder
 from tfserve_export.sources.source import Endpoints, SavedAs, Source
-from tfserve_export.sources.user_callable import call_target
+from tfserve_export.sources.user_callable import call_target, keras_2_left_as_it_is
+from tfserve_export.sources.user_code import UserCode
+from tfserve_export.sources.written_for import first_that_runs, readings_of_checkpoint
 
 
 def with_architecture(weights: Source, model: ModelSection, given: InputSection, policy: RestoreSection) -> Source:
@@ -26,7 +28,14 @@ def with_architecture(weights: Source, model: ModelSection, given: InputSection,
             f"source: {weights.location.path} has no variables to restore into model.layers or model._target_. "
             "Name a checkpoint, or use the file's own graph."
         )
-    build = partial(_build, weights, model, policy)
+    if not model.target:
+        return _built(weights, model, given, policy, UserCode())
+    readings = [model.written_for] if model.written_for else readings_of_checkpoint(weights.store)
+    return first_that_runs(readings, model, partial(_built, weights, model, given, policy))
+
+
+def _built(weights: Source, model: ModelSection, given: InputSection, policy: RestoreSection, code: UserCode) -> Source:
+    build = partial(_build, weights, model, policy, code)
     rows = model.batch if isinstance(model.batch, int) else None
     try:
         source = build(given, rows)
@@ -44,13 +53,13 @@ def with_architecture(weights: Source, model: ModelSection, given: InputSection,
 
 
 def _build(
-    weights: Source, model: ModelSection, policy: RestoreSection, given: InputSection, rows: int | None
+    weights: Source, model: ModelSection, policy: RestoreSection, code: UserCode, given: InputSection, rows: int | None
 ) -> Source:
     assert weights.store
-    with flat_graph() as live:
+    with keras_2_left_as_it_is(), flat_graph() as live:
         inputs = placeholders(input_specs(given, rows))
         if model.target:
-            result, names = call_target(model, inputs, weights.store, policy.prefix)
+            result, names = call_target(model, code, inputs, weights.store, policy.prefix)
             trainable = {variable.name.partition(":")[0] for variable in tf.compat.v1.trainable_variables()} or None
         elif len(inputs) == 1:
             builder = LayerBuilder(model.variables)

@@ -1,7 +1,9 @@
 """Build the architecture by calling the user's own Python, named in `model._target_`."""
 
 import inspect
-from collections.abc import Mapping
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import tensorflow as tf
@@ -11,37 +13,65 @@ from tfserve_export.core.errors import InputError
 from tfserve_export.core.phrases import listing
 from tfserve_export.graph.build import Tensors
 from tfserve_export.sources.store import Store, object_key
-from tfserve_export.sources.user_code import UserCode, resolved, running
+from tfserve_export.sources.user_code import UserCode, running
 
 
-def call_target(section: ModelSection, inputs: Tensors, store: Store, prefix: str) -> tuple[Any, dict[str, str]]:
+def call_target(
+    section: ModelSection, code: UserCode, inputs: Tensors, store: Store, prefix: str
+) -> tuple[Any, dict[str, str]]:
     """The outputs, and the checkpoint key of each variable node that the object graph accounts for.
 
     A target that can be called with its arguments alone makes the model; any other is the model.
     """
     name, arguments = section.target or "", section.arguments
     x = next(iter(inputs.values())) if len(inputs) == 1 else inputs
-    target = _target(section)
+    target = code.resolved("model._target_", name)
     with running(f"model._target_: {name}"):
         if not _can_bind(target, arguments):
             return target(x, **arguments), {}
         model = target(**arguments)
-        outputs = model(x)
+        outputs = model(x, training=False) if _is_of_keras_2(model) else model(x)
+    _refuse_adapted_layers(model)
     if store.objects is None or not isinstance(model, tf.Module | tf.__internal__.tracking.Trackable):
         return outputs, {}
     return outputs, _best_match(model, store, prefix)
 
 
-def made_by_target(section: ModelSection) -> Any:
+def made_by_target(section: ModelSection, code: UserCode) -> Any:
     """What the target makes from its arguments alone, outside any graph. None where it needs an input too."""
-    target = _target(section)
+    target = code.resolved("model._target_", section.target or "")
     with running(f"model._target_: {section.target}"):
         return target(**section.arguments) if _can_bind(target, section.arguments) else None
 
 
-def _target(section: ModelSection) -> Any:
-    UserCode.imported(section.code)
-    return resolved("model._target_", section.target or "")
+@contextmanager
+def keras_2_left_as_it_is() -> Iterator[None]:
+    """For building in a graph, where Keras 2 gives its classes other bases, which breaks every model made before."""
+    versions = sys.modules.get("tf_keras.src.utils.version_utils")
+    classes = [versions.LayerVersionSelector, versions.ModelVersionSelector] if versions else []
+    for each in classes:
+        classes += each.__subclasses__()
+    bases = {each: each.__bases__ for each in classes}
+    try:
+        yield
+    finally:
+        for each, before in bases.items():
+            if each.__bases__ != before:
+                each.__bases__ = before
+
+
+def _is_of_keras_2(model: Any) -> bool:
+    return any(kind.__module__.startswith("tf_keras.") for kind in type(model).__mro__)
+
+
+def _refuse_adapted_layers(model: Any) -> None:
+    """Keras 2 works out the boundaries in Python, from a variable that has no value yet in a graph."""
+    for layer in model._flatten_layers() if _is_of_keras_2(model) else ():
+        if getattr(layer, "num_bins", None) and getattr(layer, "input_bin_boundaries", []) is None:
+            raise InputError(
+                f"The layer {layer.name} learnt its boundaries with adapt(), and they cannot be restored from a "
+                "checkpoint. Give it bin_boundaries in model._target_, or save the model as a Keras file."
+            )
 
 
 def _best_match(model: Any, store: Store, prefix: str) -> dict[str, str]:

@@ -5,9 +5,8 @@ import importlib.util
 import inspect
 import pkgutil
 import sys
-import sysconfig
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,9 +14,10 @@ from types import ModuleType
 from typing import Any
 
 from tfserve_export.core.errors import ExportError, InputError
-from tfserve_export.core.paths import PACKAGE, local_path
+from tfserve_export.core.paths import local_path
+from tfserve_export.sources.keras_2_imports import INSTALLED, Keras2Imports, beside_keras_2
 
-_NOT_THEIRS = ("<", str(PACKAGE), sysconfig.get_path("stdlib"), sysconfig.get_path("purelib"))
+_NOT_THEIRS = ("<", *INSTALLED)
 
 
 @dataclass(frozen=True)
@@ -25,10 +25,19 @@ class UserCode:
     """The modules of `model.code`."""
 
     modules: Sequence[ModuleType] = ()
+    keras_2: Keras2Imports | None = None  # where `tf.keras` and `keras` mean Keras 2 in them
 
     @classmethod
-    def imported(cls, names: Sequence[str] | None) -> "UserCode":
-        return cls([_module(name) for name in names or ()])
+    def imported(cls, names: Sequence[str] | None, *, on_keras_2: bool = False) -> "UserCode":
+        keras_2 = Keras2Imports() if on_keras_2 else None
+        return cls([_module(name, keras_2) for name in names or ()], keras_2)
+
+    def resolved(self, key: str, path: str) -> Any:
+        """What an import path such as `models.build` or `models:build` names."""
+        if not self.keras_2:
+            return resolved(key, path)
+        with running(f"{key}: importing {path}"):
+            return _walked(path.replace(":", ".").split("."), self.keras_2.module)
 
     @property
     def by_name(self) -> dict[str, Any]:
@@ -44,7 +53,8 @@ class UserCode:
         for package in self.modules:
             if module and f"{module}.".startswith(f"{package.__name__}."):
                 with running(f"model.code: importing {module}"):
-                    found = getattr(importlib.import_module(module), name, None)
+                    home = self.keras_2.module(module) if self.keras_2 else importlib.import_module(module)
+                    found = getattr(home, name, None)
                 return found if _is_theirs(found, package) else None
         return None
 
@@ -66,23 +76,35 @@ def running(what: str) -> Iterator[None]:
 
 
 def resolved(key: str, path: str) -> Any:
+    """What an import path names, imported as Python would."""
     with running(f"{key}: importing {path}"):
         return pkgutil.resolve_name(path)
 
 
-def _module(name: str) -> ModuleType:
+def _walked(parts: list[str], imported: Callable[[str], ModuleType]) -> Any:
+    """Each part is a member of the one before, or else a module in it."""
+    found = beside_keras_2(parts[0]) if parts[0] in ("tensorflow", "keras") else imported(parts[0])
+    for count, part in enumerate(parts[1:], 2):
+        is_unimported = hasattr(found, "__path__") and not hasattr(found, part)
+        found = imported(".".join(parts[:count])) if is_unimported else getattr(found, part)
+    return found
+
+
+def _module(name: str, keras_2: Keras2Imports | None) -> ModuleType:
     if not name.lower().endswith(".py"):
         with running(f"model.code: importing {name}"):
-            return importlib.import_module(name)
+            return keras_2.module(name) if keras_2 else importlib.import_module(name)
     if not (file := local_path(name)).is_file():
         raise InputError(f"model.code: {file} does not exist. Name a Python file, or a module that can be imported.")
     spec = importlib.util.spec_from_file_location(file.stem, file)
     assert spec and spec.loader
-    module = importlib.util.module_from_spec(spec)
-    sys.modules.setdefault(file.stem, module)
     if str(file.parent) not in sys.path:  # as when it is run, so that it can import its neighbours
         sys.path.append(str(file.parent))
     with running(f"model.code: importing {name}"):
+        if keras_2:
+            return keras_2.run(spec)
+        module = importlib.util.module_from_spec(spec)
+        sys.modules.setdefault(file.stem, module)
         spec.loader.exec_module(module)
     return module
 
@@ -95,4 +117,7 @@ def _is_theirs(value: Any, module: ModuleType) -> bool:
         return True
     if inspect.isclass(value) and hasattr(value, "get_config"):
         return home.partition(".")[0] not in ("keras", "tf_keras", "tensorflow")
+    function = inspect.unwrap(value)
+    if inspect.isfunction(function):  # its module may be one of ours alone, and so not in sys.modules
+        return not (function.__globals__.get("__file__") or "<").startswith(_NOT_THEIRS)
     return not (getattr(sys.modules.get(home), "__file__", None) or "<").startswith(_NOT_THEIRS)

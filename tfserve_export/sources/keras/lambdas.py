@@ -1,6 +1,7 @@
 """Lambda layers, whose functions come from the recipe, since nothing that a file stores may run."""
 
 import copy
+import inspect
 import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -12,7 +13,8 @@ import tensorflow as tf
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.phrases import did_you_mean, listing
 from tfserve_export.core.tensors import Shape
-from tfserve_export.sources.user_code import UserCode, resolved, running
+from tfserve_export.sources.keras_2_imports import beside_keras_2
+from tfserve_export.sources.user_code import UserCode, running
 
 _CLASS = "RestatedLambda"
 _PLAIN_SETTINGS = ("name", "dtype", "trainable", "batch_input_shape", "input_dtype")
@@ -59,6 +61,8 @@ def restate_lambdas(
         layer.update(class_name=_CLASS, **({"module": None, "registered_name": _CLASS} if "module" in layer else {}))
         layer["config"] = {each: settings[each] for each in _PLAIN_SETTINGS if each in settings}
         layer["config"] |= {"function_key": key, "arguments": arguments}
+        if keras.__name__ == "keras" and name not in result.unstated and (shape := _stated_shape(settings)):
+            layer["config"]["output_shape"] = list(shape)  # or Keras 3 calls the function to find out, with no mask
     result.objects = {_CLASS: _restating_class(keras, functions)}
     return result
 
@@ -79,6 +83,8 @@ def _restating_class(keras: Any, functions: Mapping[str, Function]) -> type:
             settings = {name: each for name, each in config.items() if name not in ("function_key", "input_dtype")}
             if keras.__name__ == "keras":
                 settings.pop("batch_input_shape", None)  # its legacy loader has put an input layer in front
+            if "output_shape" in settings:
+                settings["output_shape"] = tuple(settings["output_shape"])
             if isinstance(policy := settings.get("dtype"), dict):
                 settings["dtype"] = policy["config"]["name"]
             return keras.layers.Lambda(functions[config["function_key"]], **settings)
@@ -96,20 +102,38 @@ def _named(settings: dict[str, Any], code: UserCode) -> Function | None:
 
 def _stated(keras: Any, name: str, text: str, code: UserCode) -> Function:
     key, text = f"model.lambdas.{name}", text.strip()
-    backend = tf.keras.backend if keras.__name__ == "keras" else keras.backend
-    known = {"tf": tf, "np": np, "keras": keras, "K": backend, "ops": getattr(keras, "ops", None)}
-    known |= {module.__name__: module for module in code.modules} | code.by_name
+    known = usual_names(keras) | {module.__name__: module for module in code.modules} | code.by_name
     if _IMPORT_PATH.fullmatch(text) and (":" in text or text.partition(".")[0] not in known):
-        return resolved(key, text)
+        return code.resolved(key, text)
     with running(key):
         expression = compile(text, "<recipe>", "eval")
 
-    def function(x: Any, **arguments: Any) -> Any:
+    def function(x: Any, mask: Any = None, training: Any = None, **arguments: Any) -> Any:
+        from_keras = {"mask": mask, "training": training}
         with running(f"{key}: {text}"):
-            result = eval(expression, known | arguments | {"x": x})  # the user's own words
-            return result(x, **arguments) if callable(result) else result
+            result = eval(expression, from_keras | known | arguments | {"x": x})  # the user's own words
+            if not callable(result):
+                return result
+            taken = _parameters(result)
+            return result(x, **arguments, **{name: each for name, each in from_keras.items() if name in taken})
 
     return function
+
+
+def usual_names(keras: Any) -> dict[str, Any]:
+    """The modules that a Lambda's function may use without importing them, as they were beside that Keras."""
+    if keras.__name__ == "keras":
+        return {"tf": tf, "np": np, "keras": keras, "K": tf.keras.backend, "ops": keras.ops}
+    then = {"tf": "tensorflow", "keras": "keras", "ops": "keras.ops"}
+    return {"np": np, "K": keras.backend} | {name: beside_keras_2(module) for name, module in then.items()}
+
+
+def _parameters(function: Function) -> list[str]:
+    """Those after the input. Keras gives a function its mask only where it names one."""
+    try:
+        return list(inspect.signature(function).parameters)[1:]
+    except ValueError:  # a built-in that does not say
+        return []
 
 
 def _stand_in(shape: Shape | None) -> Function:
@@ -125,12 +149,18 @@ def _stand_in(shape: Shape | None) -> Function:
     return zeros
 
 
+def _stated_shape(settings: dict[str, Any]) -> Shape | None:
+    stated = settings.get("output_shape")
+    if isinstance(stated, dict) and stated.get("class_name") == "__tuple__":
+        stated = stated["config"]["value"]
+    is_plain = isinstance(stated, list | tuple) and all(isinstance(each, int | None) for each in stated)
+    return tuple(stated or ()) if is_plain else None
+
+
 def _saved_output_shape(layer: dict[str, Any], config: dict[str, Any]) -> Shape | None:
     """As the layer states it, or as newer files record it for the layer after."""
-    if isinstance(stated := layer["config"].get("output_shape"), list) and all(
-        isinstance(each, int | None) for each in stated
-    ):
-        return tuple(stated)
+    if (stated := _stated_shape(layer["config"])) is not None:
+        return stated
     for entry in entries(config):
         settings = entry["config"] if isinstance(entry.get("config"), dict) else {}
         if entry["class_name"] == "__keras_tensor__" and settings["keras_history"][0] == layer["config"].get("name"):

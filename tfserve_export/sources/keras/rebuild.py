@@ -1,26 +1,27 @@
 """Build a saved model with the Keras that understands it, from a config that has been screened."""
 
+import copy
 import importlib
 import json
-import shutil
-import tempfile
-import zipfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import partial
 from typing import Any
-
-import h5py
 
 from tfserve_export.config.model import ModelSection
 from tfserve_export.core.errors import ExportError, InputError
+from tfserve_export.core.phrases import listing
 from tfserve_export.core.tensors import Shape
 from tfserve_export.graph.execute import reason
 from tfserve_export.sources.keras import old
-from tfserve_export.sources.keras.lambdas import entries, restate_lambdas
-from tfserve_export.sources.keras.old.configs import WeightsMisfit
+from tfserve_export.sources.keras.archive import load_state
+from tfserve_export.sources.keras.lambdas import entries, restate_lambdas, usual_names
+from tfserve_export.sources.keras.old.changes import ATTENTIONS, MERGES, may_have_masks
+from tfserve_export.sources.keras.old.configs import WeightsMisfit, layer_entries
+from tfserve_export.sources.keras.old.weights import load_weights as load_legacy_weights
 from tfserve_export.sources.keras.saved import SavedKeras
-from tfserve_export.sources.keras.screen import NeedsCode, screened
+from tfserve_export.sources.keras.screen import NeedsCode, screened, unknown_names
+from tfserve_export.sources.keras.vocabularies import require_vocabularies
 from tfserve_export.sources.user_code import UserCode
 
 
@@ -28,32 +29,48 @@ from tfserve_export.sources.user_code import UserCode
 class Rebuilt:
     model: Any
     unstated: list[str]  # the Lambda layers that only stand in
-    notes: list[str]
+    upgraded: old.Upgraded
+    # Builds the config as it was saved. None where it was not changed, or where no installed Keras would read it right.
+    without_upgrade: Callable[[], Any] | None
 
 
-def rebuild(saved: SavedKeras, section: ModelSection, shapes: Mapping[str, Shape]) -> Rebuilt:
+def rebuild(saved: SavedKeras, section: ModelSection, code: UserCode, shapes: Mapping[str, Shape]) -> Rebuilt:
     """`shapes` are those that the recipe gives for the outputs of layers."""
     assert saved.config
-    code = UserCode.imported(section.code)
     keras = _library(saved, code)
     restated = restate_lambdas(keras, saved.config, section.lambdas or {}, code, shapes, trust=section.trust)
-    upgraded = old.upgrade(replace(saved, config=restated.config))
-    own = restated.objects | (upgraded.objects if keras.__name__ == _writer(saved) else {})
+    upgraded = old.upgrade(replace(saved, config=restated.config), section.unsaved or {})
+    is_its_own_keras = keras.__name__ == _writer(saved)
+    if not is_its_own_keras:
+        _refuse_other_masks(saved)
+    own = restated.objects | (upgraded.objects if is_its_own_keras else {})
     needs = screened(keras, upgraded.config, code, own, trust=section.trust)
     may_be_cut_off = bool(section.inputs or section.outputs)
     if needs.classes or (restated.unstated and not may_be_cut_off):
         raise NeedsCode(restated.unstated, needs.classes | needs.unknown_layers)
+    objects = own | code.by_name | needs.objects
+    if section.trust and keras.__name__ == "tf_keras":
+        objects = usual_names(keras) | objects  # it gives these to a stored function as its globals
+    load = partial(_load, keras, saved, objects=objects, trust=section.trust)
     try:
-        model = _load(keras, saved, upgraded.config, own | code.by_name | needs.objects, trust=section.trust)
+        model = load(upgraded.config)
     except Exception as cause:  # Keras raises whatever its layers' constructors do
         if not (restated.unstated and isinstance(cause, WeightsMisfit)):  # a stand-in may have another shape
             raise_ours_behind(cause)
         if restated.unstated or needs.unknown_layers:
             raise NeedsCode(restated.unstated, needs.unknown_layers) from cause
-        remedy = "If another Python stored its Lambda layers, state them in model.lambdas." if section.trust else ""
-        remedy = remedy or "If it uses functions or classes of your own, name their file in model.code."
-        raise InputError(f"Keras cannot rebuild the model in {saved.file}: {reason(cause)}. {remedy}") from cause
-    return Rebuilt(model, restated.unstated, upgraded.notes)
+        remedy = _remedy(keras, upgraded.config, objects, trust=section.trust)
+        why = reason(_first_failure(cause))
+        raise InputError(f"Keras cannot rebuild the model in {saved.file}: {why}. {remedy}") from cause
+
+    def load_as_saved() -> Any:
+        screened(keras, restated.config, code, restated.objects, trust=False)
+        return load(restated.config)
+
+    changes = upgraded.changes
+    # A layer of the user's own may make a mask, which is all that some stand-ins are for.
+    can_do_without = changes.layers and not changes.are_needed and not (needs.objects or section.trust)
+    return Rebuilt(model, restated.unstated, upgraded, load_as_saved if can_do_without else None)
 
 
 def raise_ours_behind(failure: BaseException | None) -> None:
@@ -64,13 +81,22 @@ def raise_ours_behind(failure: BaseException | None) -> None:
         raise failure
 
 
+def _first_failure(failure: Exception) -> Exception:
+    """Keras wraps what went wrong in a TypeError for each model around the layer, which only repeats the config."""
+    while isinstance(failure, TypeError) and isinstance(failure.__context__, Exception):
+        failure = failure.__context__
+    return failure
+
+
 def load_weights(model: Any, saved: SavedKeras) -> None:
     """Into a model that has been built already."""
-    if saved.form == "legacy HDF5" and library_of(model).__name__ == "tf_keras":
-        old.load_legacy_weights(model, saved)
-        return
-    with saved.named({"archive": "m.keras", "legacy HDF5": "m.h5", "weights.h5": "m.weights.h5"}[saved.form]) as file:
-        model.load_weights(file)
+    keras = library_of(model)
+    if saved.form == "legacy HDF5":
+        with saved.weights() as file:
+            load_legacy_weights(model, file, is_keras_3=keras.__name__ == "keras")
+    else:
+        load_state(keras, model, saved)
+    require_vocabularies(model, saved.file)
 
 
 def library_of(thing: Any) -> Any:
@@ -94,53 +120,76 @@ def _writer(saved: SavedKeras) -> str:
 
 
 def _library(saved: SavedKeras, code: UserCode) -> Any:
-    """The one that wrote the file, unless the user's layers are built on the other, as `tf.keras` now is."""
+    """The one that wrote the file, unless the user's layers are built on the other."""
     classes = (code.by_name.get(str(each["class_name"]).rpartition(">")[2]) for each in entries(saved.config))
     theirs = next(filter(None, map(library_of, filter(None, classes))), None)
     return theirs or _imported(_writer(saved))
 
 
+def _refuse_other_masks(saved: SavedKeras) -> None:
+    """Where several masks meet, Keras 2 and 3 hand on different ones."""
+    assert saved.config
+    meeting = [each for each in layer_entries(saved.config) if each["class_name"] in (*MERGES, *ATTENTIONS)]
+    if meeting and may_have_masks(saved.config):
+        raise InputError(
+            f"Keras {saved.version} wrote {saved.file.name}, but the layers in model.code need another Keras, where "
+            f"{meeting[0]['config'].get('name')} treats a mask differently. "
+            "Name the code that the model was trained with."
+        )
+
+
+def _remedy(keras: Any, config: dict[str, Any], objects: Mapping[str, Any], *, trust: bool) -> str:
+    """Code is asked for only where the config names something that Keras lacks."""
+    if trust and any(each["class_name"] == "Lambda" for each in entries(config)):
+        return "If another Python stored its Lambda layers, state them in model.lambdas."
+    if unknown := [name for name in unknown_names(keras, config) if name not in objects]:
+        return f"Name the file that defines {listing(unknown)} in model.code."
+    return "In the Keras that wrote the file, save the model as a SavedModel, and name that."
+
+
 def _load(keras: Any, saved: SavedKeras, config: dict[str, Any], objects: dict[str, Any], *, trust: bool) -> Any:
     """Without compiling: losses and optimizers are where old files differ most, and serving needs neither."""
+    config = {key: value for key, value in copy.deepcopy(config).items() if key != "compile_config"}
     if keras.__name__ == "tf_keras":
         keras.backend.reset_uids()  # or the names that it makes up would depend on what was loaded before
-    config = {key: value for key, value in config.items() if key != "compile_config"}
-    with tempfile.TemporaryDirectory() as folder:
-        if saved.form == "archive":
-            file = _archive_with(config, saved, Path(folder, "m.keras"))
-        elif keras.__name__ == "keras" and "module" not in config:  # only its loader of whole files reads such a config
-            file = _hdf5_with(config, saved, Path(folder, "m.h5"))
-        else:
-            if keras.__name__ == "keras":
-                model = keras.saving.deserialize_keras_object(config, objects, safe_mode=not trust)
-            else:
-                with (
-                    keras.utils.custom_object_scope(objects),
-                    keras.src.saving.serialization_lib.SafeModeScope(not trust),
-                ):
-                    model = keras.models.model_from_json(json.dumps(config), objects)
-            load_weights(model, saved)
-            return model
-        return keras.models.load_model(str(file), objects, compile=False, safe_mode=not trust)
+        model = _built_by_keras_2(keras, config, objects, is_archive=saved.form == "archive", trust=trust)
+    else:
+        model = _built_by_keras_3(keras, config, objects, trust=trust)
+    load_weights(model, saved)
+    return _as_model(keras, model, saved)
 
 
-def _archive_with(config: dict[str, Any], saved: SavedKeras, file: Path) -> Path:
-    """A copy with another config. Vocabularies are loaded only with a whole archive."""
-    root = saved.file if saved.file.is_dir() else zipfile.Path(saved.file)
-    with zipfile.ZipFile(file, "w") as copy:
-        copy.writestr("config.json", json.dumps(config))
-        pending: list[tuple[str, Any]] = [(each.name, each) for each in root.iterdir() if each.name != "config.json"]
-        for name, member in pending:
-            if member.is_dir():
-                pending += [(f"{name}/{each.name}", each) for each in member.iterdir()]
-            elif not (isinstance(member, Path) and not member.resolve().is_relative_to(saved.file.resolve())):
-                with member.open("rb") as source, copy.open(name, "w", force_zip64=True) as target:
-                    shutil.copyfileobj(source, target)
-    return file
+def _built_by_keras_2(
+    keras: Any, config: dict[str, Any], objects: dict[str, Any], *, is_archive: bool, trust: bool
+) -> Any:
+    saving = keras.src.saving
+    with keras.utils.custom_object_scope(objects), saving.serialization_lib.SafeModeScope(not trust):
+        if not is_archive:
+            return keras.models.model_from_json(json.dumps(config), objects)
+        switch = saving.saving_lib._SAVING_V3_ENABLED  # by which its layers know the form of their configs
+        before, switch.value = getattr(switch, "value", False), True
+        try:
+            with saving.serialization_lib.ObjectSharingScope():
+                return keras.saving.deserialize_keras_object(config, objects, safe_mode=not trust)
+        finally:
+            switch.value = before
 
 
-def _hdf5_with(config: dict[str, Any], saved: SavedKeras, file: Path) -> Path:
-    with saved.weights() as source, h5py.File(file, "w") as copy:
-        source.copy(source.get("model_weights", source), copy, "model_weights")
-        copy.attrs["model_config"] = json.dumps(config)
-    return file
+def _built_by_keras_3(keras: Any, config: dict[str, Any], objects: dict[str, Any], *, trust: bool) -> Any:
+    serialization = keras.src.saving.serialization_lib
+    if "module" in config:
+        with serialization.ObjectSharingScope():
+            return keras.saving.deserialize_keras_object(config, objects, safe_mode=not trust)
+    legacy = keras.src.legacy.saving
+    with legacy.saving_options.keras_option_scope(use_legacy_config=True), serialization.SafeModeScope(not trust):
+        return legacy.saving_utils.model_from_config(legacy.json_utils.decode(json.dumps(config)), objects)
+
+
+def _as_model(keras: Any, loaded: Any, saved: SavedKeras) -> Any:
+    if isinstance(loaded, keras.utils.FeatureSpace):
+        return keras.Model(loaded.get_inputs(), loaded.get_encoded_features(), name="feature_space")
+    if not isinstance(loaded, keras.Model):
+        raise InputError(
+            f"{saved.file} holds a {type(loaded).__name__}, which is no model. Save a keras.Model that holds it."
+        )
+    return loaded

@@ -16,6 +16,7 @@ from tfserve_export.core.paths import read_text
 from tfserve_export.core.phrases import listing
 from tfserve_export.sources.locate import KERAS_WEIGHTS, Location
 
+UNDATED = "2 or 3"
 MAX_CONFIG_BYTES = 256_000_000
 _DAMAGE = (OSError, KeyError, ValueError, TypeError, AttributeError, RecursionError, zipfile.BadZipFile)
 # An archive is a .keras file or its folder. Legacy HDF5 lists layers by name; .weights.h5 lists them by structure.
@@ -34,16 +35,8 @@ class SavedKeras:
 
     @property
     def release(self) -> tuple[int, ...]:
-        """Such as (2, 2)."""
+        """Such as (2, 2), or nothing where the file is undated."""
         return tuple(int(part) for part in self.version.split(".")[:2] if part.isdecimal())
-
-    @contextmanager
-    def named(self, name: str) -> Iterator[str]:
-        """The file under another name, since Keras tells its forms by their endings."""
-        with tempfile.TemporaryDirectory() as folder:
-            link = Path(folder, "m.weights.h5" if self.file.is_dir() else name)
-            link.symlink_to(self.file / KERAS_WEIGHTS if self.file.is_dir() else self.file)
-            yield str(link)
 
     @contextmanager
     def weights(self) -> Iterator[h5py.File]:
@@ -91,7 +84,7 @@ def _from_hdf5(file: Path) -> SavedKeras:
     with h5py.File(file) as hdf5:
         attrs = {key: value.decode() if isinstance(value, bytes) else value for key, value in hdf5.attrs.items()}
         if "model_weights" not in hdf5 and not any(key.startswith("layer_names") for key in attrs):
-            return SavedKeras(file, "weights.h5", "3")
+            return SavedKeras(file, "weights.h5", _release_of_weights(hdf5))
     compiled = json.loads(attrs.get("training_config", "{}"))
     return SavedKeras(
         file,
@@ -102,6 +95,14 @@ def _from_hdf5(file: Path) -> SavedKeras:
         compiled.get("optimizer_config"),
         compiled.get("loss"),
     )
+
+
+def _release_of_weights(hdf5: h5py.File) -> str:
+    """A .weights.h5 file does not state it, but some releases leave a mark."""
+    if any(name.startswith("_layer_checkpoint_dependencies") for name in hdf5):
+        return "2"
+    names_its_layers = hdf5.visititems(lambda _, item: "name" in item.attrs or None)
+    return "3" if names_its_layers else UNDATED
 
 
 def _with_architecture(saved: SavedKeras, file: Path) -> SavedKeras:
@@ -117,7 +118,9 @@ def _with_architecture(saved: SavedKeras, file: Path) -> SavedKeras:
     return replace(
         saved,
         config=config,
-        version=str(config.get("keras_version", "3" if "module" in config else saved.version)),
+        version=str(
+            config.get("keras_version", "3" if "module" in config or saved.version == UNDATED else saved.version)
+        ),
         backend=config.get("backend", saved.backend),
         loss=(config.get("compile_config") or {}).get("loss", saved.loss),
     )

@@ -84,6 +84,21 @@ def screened(keras: Any, config: dict[str, Any], code: UserCode, ours: Container
     return needs
 
 
+def unknown_names(keras: Any, config: dict[str, Any]) -> list[str]:
+    """The classes and functions that a config names and Keras lacks. HDF5 does not say whose they are."""
+    names = []
+    for entry in entries(config):
+        settings = entry["config"] if isinstance(entry.get("config"), dict) else {}
+        names += [each for key, each in settings.items() if key.endswith("activation")]
+        if str(entry.get("module")).partition(".")[0] not in ("keras", "tf_keras"):
+            names.append(entry.get("config") if entry["class_name"] == "function" else entry["class_name"])
+    homes = (keras.layers, keras.activations, keras.initializers, keras.regularizers, keras.constraints)
+    named = {name for name in names if isinstance(name, str) and not name.startswith("__")} - _BUILT_IN
+    return sorted(
+        name for name in named if not name.endswith("Policy") and not any(hasattr(home, name) for home in homes)
+    )
+
+
 def _theirs(keras: Any, name: str, module: str, code: UserCode) -> Any:
     """From `model.code`, or from what code that has run already registered with Keras."""
     return code.find(name, module) or keras.saving.get_custom_objects().get(name)

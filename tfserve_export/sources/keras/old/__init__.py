@@ -1,11 +1,14 @@
 """Make what an earlier Keras saved mean the same to today's."""
 
 import copy
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from tfserve_export.core.questions import Question
 from tfserve_export.sources.keras.old import tf_keras_2_2
 from tfserve_export.sources.keras.old.backends import keep_backend_meaning
+from tfserve_export.sources.keras.old.changes import Changes, ChangeWatch
 from tfserve_export.sources.keras.old.configs import layer_entries
 from tfserve_export.sources.keras.old.hdf5 import weights_release
 from tfserve_export.sources.keras.old.keras_1 import upgrade_keras_1
@@ -22,12 +25,23 @@ class Upgraded:
     config: dict[str, Any]
     objects: dict[str, Any] = field(default_factory=dict)  # Keras's custom_objects
     notes: list[str] = field(default_factory=list)
+    questions: list[Question] = field(default_factory=list)
+    changes: Changes = field(default_factory=Changes)
 
 
-def upgrade(saved: SavedKeras) -> Upgraded:
-    """A config that tf_keras builds, or for a file of Keras 3, that Keras 3 builds."""
+def upgrade(saved: SavedKeras, answers: Mapping[str, str]) -> Upgraded:
+    """A config that tf_keras builds, or for a file of Keras 3, that Keras 3 builds.
+
+    `answers` say, by layer, what its release left out of the file.
+    """
     assert saved.config
     config, release = copy.deepcopy(saved.config), _release(saved)
+    watch = ChangeWatch(config, release)
+    upgraded = _upgraded(config, saved, release, answers)
+    return replace(upgraded, changes=watch.changes())
+
+
+def _upgraded(config: dict[str, Any], saved: SavedKeras, release: KerasRelease, answers: Mapping[str, str]) -> Upgraded:
     if release.number >= (3,):
         return Upgraded(config, upgrade_keras_3(config, release))
     if saved.form == "archive":  # of tf.keras 2.12 or later, which tf_keras reads as it is
@@ -38,8 +52,7 @@ def upgrade(saved: SavedKeras) -> Upgraded:
             entry["config"]["dtype"] = entry["config"].pop("input_dtype")
     upgrade_sequentials(config)
     notes = upgrade_keras_1(config, release) if release.is_keras_1 else []
-    if release.version == tf_keras_2_2.VERSION:
-        notes += tf_keras_2_2.upgrade_tf_keras_2_2(config)
+    questions = tf_keras_2_2.upgrade_tf_keras_2_2(config, answers) if release.version == tf_keras_2_2.VERSION else []
     for entry in layer_entries(config):
         replace_removed(entry)
         upgrade_keras_2(entry, release)
@@ -48,16 +61,8 @@ def upgrade(saved: SavedKeras) -> Upgraded:
     if release.backend == "theano":
         notes.append("Keras ran on Theano, so kernels are flipped and padded to answer as Theano did.")
     elif release.backend != "tensorflow":
-        notes.append(f"Keras ran on {release.backend}. Compare the export with answers that you know.")
-    return Upgraded(config, _stand_ins(), notes)
-
-
-def load_legacy_weights(model: Any, saved: SavedKeras) -> None:
-    """From legacy HDF5 into a tf_keras model. `saved.config` is as the file has it, or None beside a builder."""
-    from tfserve_export.sources.keras.old.weights import load_weights  # it imports tf_keras, which is slow
-
-    with saved.weights() as file:
-        load_weights(model, file)
+        notes.append(f"Keras ran on {release.backend}, whose layers are taken to compute as those of TensorFlow do.")
+    return Upgraded(config, _stand_ins(), notes, questions)
 
 
 def _release(saved: SavedKeras) -> KerasRelease:

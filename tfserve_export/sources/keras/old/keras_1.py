@@ -54,8 +54,6 @@ def upgrade_keras_1(model: Entry, release: KerasRelease) -> list[str]:
     """Edit the config in place, and return notes for the report."""
     layers = layer_entries(model)
     notes = _fill_in_orderings(layers)
-    if release.number < (1, 2):
-        notes.append(f"Keras {release.version} is read as Keras 1.2. Compare the export with answers that you know.")
     for entry in layers:
         if entry["class_name"] == "BatchNormalization":
             _batch_normalization(entry, release)

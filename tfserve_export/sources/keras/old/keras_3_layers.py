@@ -6,11 +6,10 @@ import keras
 import tensorflow as tf
 from keras import ops
 
+from tfserve_export.sources.keras.old.changes import ATTENTIONS, MERGES
 from tfserve_export.sources.keras.old.configs import cannot_reproduce
 from tfserve_export.sources.keras.old.release import KerasRelease
 
-_MERGES = ("Add", "Subtract", "Multiply", "Average", "Maximum", "Minimum", "Concatenate")
-_ATTENTIONS = ("Attention", "AdditiveAttention")
 _CONVOLUTIONS = ("Conv", "SeparableConv", "DepthwiseConv")
 
 
@@ -53,16 +52,48 @@ class _AdditiveAttention(keras.layers.MultiHeadAttention):
         self._softmax.__class__ = _named("Softmax", _AdditiveSoftmax)
 
 
+class _ResizingCrop(keras.layers.RandomCrop):
+    """At inference it took the largest centred window of the right proportions, and resized that."""
+
+    def call(self, inputs: Any, training: bool = False) -> Any:
+        images = ops.cast(inputs, self.compute_dtype)
+        resized = keras.preprocessing.image.smart_resize(
+            images, (self.height, self.width), data_format=self.data_format
+        )
+        return ops.cast(resized, self.compute_dtype)
+
+
+class _CornerCrop(keras.layers.RandomCrop):
+    """At inference it cut its size from the corner of that window, and resized only what came out too small."""
+
+    def call(self, inputs: Any, training: bool = False) -> Any:
+        images = ops.cast(inputs, self.compute_dtype)
+        height, width = images.shape[self.height_axis], images.shape[self.width_axis]
+        if height is None or width is None:
+            raise cannot_reproduce(self.name, "RandomCrop", "in Keras 3.6 and 3.7 it needed images of a fixed size")
+        top = (height - max(min(height, width * self.height // self.width), 1)) // 2
+        left = (width - max(min(width, height * self.width // self.height), 1)) // 2
+        window = [slice(None)] * len(images.shape)
+        window[self.height_axis] = slice(top, top + self.height)
+        window[self.width_axis] = slice(left, left + self.width)
+        images, size = images[tuple(window)], (self.height, self.width)
+        if (images.shape[self.height_axis], images.shape[self.width_axis]) == size:
+            return images
+        return ops.cast(ops.image.resize(images, size, data_format=self.data_format), self.compute_dtype)
+
+
 def stand_in(kind: str, settings: dict[str, Any], release: KerasRelease) -> type | None:
     """The class that does what the layer did in that release, where today's does not."""
-    if kind in _MERGES and release.number < (3, 4):
+    if kind in MERGES and release.number < (3, 4):
         return _named(kind, _MaskBlindMerge, getattr(keras.layers, kind))
-    if kind in _ATTENTIONS and release.number < (3, 4):
+    if kind in ATTENTIONS and release.number < (3, 4):
         return _named(kind, _EndOfMask, getattr(keras.layers, kind))
     if kind == "Softmax" and release.number < (3, 10):
         return _named(kind, _AdditiveSoftmax)
     if kind == "MultiHeadAttention" and release.number < (3, 10):
         return _named(kind, _AdditiveAttention)
+    if kind == "RandomCrop" and release.number < (3, 8):
+        return _named(kind, _ResizingCrop if release.number < (3, 6) else _CornerCrop)
     is_convolution = kind.startswith(_CONVOLUTIONS) and "LSTM" not in kind and hasattr(keras.layers, kind)
     has_leading_bias = settings.get("data_format") == "channels_first" and settings.get("use_bias")
     if is_convolution and has_leading_bias and (3, 7) <= release.number < (3, 16):

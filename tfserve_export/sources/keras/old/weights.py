@@ -1,4 +1,4 @@
-"""Load the weights of an HDF5 file that Keras 1 or 2 wrote into the model rebuilt from its config."""
+"""Load the weights of an HDF5 file in the layout of Keras 1 and 2, which Keras 3 also writes on request."""
 
 import re
 from collections import defaultdict
@@ -7,18 +7,19 @@ from typing import Any
 
 import h5py
 import numpy as np
+import tensorflow as tf
 
 from tfserve_export.core.errors import InputError
+from tfserve_export.sources.keras.old.by_name import in_stored_order
 from tfserve_export.sources.keras.old.configs import WeightsMisfit
 from tfserve_export.sources.keras.old.hdf5 import NamedArray, arrays_by_layer, arrays_of_model, weights_release
-from tfserve_export.sources.keras.old.layouts import join_gates, todays_layout
 from tfserve_export.sources.keras.old.release import KerasRelease
 
 # Names that have meant the same in every release, and so show when weights are in another order than we expect.
 _ROLE = re.compile(r"(?:^|/)(kernel|recurrent_kernel|bias|gamma|beta|moving_mean|moving_variance)(?:_\d+)?(?::0)?$")
 
 
-def load_weights(model: Any, file: h5py.File) -> None:
+def load_weights(model: Any, file: h5py.File, *, is_keras_3: bool = False) -> None:
     stored, release = arrays_by_layer(file), weights_release(file)
     layers = [layer for layer in model.layers if layer.weights]
     if len(stored) != len(layers):
@@ -29,22 +30,40 @@ def load_weights(model: Any, file: h5py.File) -> None:
     # Releases order the layers of one graph differently, so names decide where they all agree.
     names = [layer.name for layer in layers]
     for layer, name in zip(layers, names if set(names) == set(stored) else stored, strict=True):
-        _load_layer(layer, join_gates(stored[name]) if release.is_keras_1 else stored[name], release)
-    own = model._trainable_weights + model._non_trainable_weights
+        if is_keras_3:
+            for variable, (_, value) in zip(_variables_for(layer, stored[name]), stored[name], strict=True):
+                _assign(layer, variable, value)
+        else:
+            _load_layer(layer, stored[name], release)
+    if is_keras_3:
+        weights = set(map(id, model.weights))  # without those of its metrics
+        own = [each for each in model._trainable_variables + model._non_trainable_variables if id(each) in weights]
+    else:
+        own = model._trainable_weights + model._non_trainable_weights
     if len(own) != len(arrays := arrays_of_model(file)):
         raise _misfit(model, f"it has {len(own)} weights of its own and the file {len(arrays)}")
     for variable, (_, value) in zip(own, arrays, strict=True):
         _assign(model, variable, value)
     for layer in _layers_within(model):
-        layer.finalize_state()  # Normalization, for one, computes with a copy of its weights
+        if not is_keras_3 or (layer.weights and hasattr(layer, "finalize_state")):
+            layer.finalize_state()  # Normalization, for one, computes with a copy of its weights
 
 
-def _load_layer(layer: Any, stored: list[NamedArray], release: KerasRelease) -> None:
+def _variables_for(layer: Any, stored: list[NamedArray]) -> list[Any]:
+    """The layer's variables, in the order of the arrays."""
     variables = layer.trainable_weights + layer.non_trainable_weights
     if len(variables) != len(stored):
         raise _misfit(layer, f"it has {len(variables)} weights and the file {len(stored)}")
-    if not _roles_agree(variables, stored):
-        variables = _other_order(layer, stored)
+    if by_name := in_stored_order(variables, stored):
+        return by_name
+    return variables if _roles_agree(variables, stored) else _other_order(layer, stored)
+
+
+def _load_layer(layer: Any, stored: list[NamedArray], release: KerasRelease) -> None:
+    from tfserve_export.sources.keras.old.layouts import join_gates, todays_layout  # it imports tf_keras, which is slow
+
+    stored = join_gates(stored) if release.is_keras_1 else stored
+    variables = _variables_for(layer, stored)
     owners = {id(variable): inner for inner in _layers_within(layer) for variable in inner.weights}
     values = {id(variable): value for variable, (_, value) in zip(variables, stored, strict=True)}
     by_owner = defaultdict(list)
@@ -59,8 +78,8 @@ def _load_layer(layer: Any, stored: list[NamedArray], release: KerasRelease) -> 
 def _assign(layer: Any, variable: Any, value: np.ndarray) -> None:
     if hasattr(variable, "set_weights"):  # the table of a lookup layer
         variable.set_weights([value])
-    elif variable.shape.is_compatible_with(value.shape):
-        variable.assign(value.astype(variable.dtype.as_numpy_dtype))
+    elif tf.TensorShape(variable.shape).is_compatible_with(value.shape):
+        variable.assign(value.astype(tf.as_dtype(variable.dtype).as_numpy_dtype))
     else:
         raise _misfit(layer, f"{variable.name} has the shape {variable.shape} and the file's {value.shape}")
 
