@@ -11,6 +11,7 @@ import tensorflow as tf
 from support import (
     FIXTURES,
     PUBLIC,
+    asked,
     encoded,
     golden,
     golden_images,
@@ -20,6 +21,7 @@ from support import (
     rows,
     save_frozen,
     save_model,
+    save_weights,
     served,
     signature_of,
     v1,
@@ -208,3 +210,12 @@ def test_an_export_is_a_source_too_and_loads_in_tensorflow_2(export, arguments):
 def test_a_wrong_tensor_name_gets_a_suggestion(export):
     with pytest.raises(InputError, match=r"model.outputs: .* Did you mean dense/BiasAdd:0"):
         export(source=FIXTURES / "batch_norm/train", model=BATCH_NORM | {"outputs": {"logits": "dense/Biasadd:0"}})
+
+
+def test_checkpoints_that_nothing_orders_are_asked_about(export):
+    for name in ("best", "last"):
+        save_weights({"dense/kernel": random(3, 2), "dense/bias": random(2)}, f"run/{name}.ckpt")
+    recipe = {"source": "run", "input": {"shape": [3]}, "model": [{"type": "dense", "units": 2}]}
+    readings = asked(export, **recipe)["source"].readings
+    assert sorted(Path(each).name for each in readings) == ["best.ckpt", "last.ckpt"]
+    assert export(**recipe | {"source": "run/best.ckpt"}).source["path"].endswith("best.ckpt")

@@ -6,6 +6,7 @@ from pathlib import Path, PureWindowsPath
 
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.phrases import listing
+from tfserve_export.core.questions import OpenQuestions, Question
 
 _PART = re.compile(r"(?P<prefix>.+?)(\.index|\.meta|(\.data)?-\d{5}-of-(?P<shards>\d{5}))")
 _TABLE_MAGIC = bytes.fromhex("57fb808b247547db")  # ends a V1 checkpoint
@@ -66,6 +67,10 @@ def choose(found: list[Checkpoint], step: str | int, notes: list[str]) -> Checkp
     stated = _stated_latest(folder)
     if named := [each for each in found if each.prefix.name == stated]:
         return named[0]
+    if len(level := [each for each in found if each.step == found[-1].step]) > 1:
+        seen = f"{folder} holds several checkpoints, and neither their steps nor a state file says which is the latest."
+        readings = {str(each.prefix): f"to serve {each.prefix.name}" for each in level}
+        raise OpenQuestions([Question("source", seen, readings)])
     if stated:
         notes.append(f"The checkpoint state file names {stated}, which is not there; took {found[-1].prefix.name}.")
     return found[-1]
