@@ -82,7 +82,7 @@ def study_only(config: Config) -> None:
 
 def _loaded(config: Config, model: object, copies: ExitStack) -> Trained:
     """A source in a bucket is copied first, and the copy lasts as long as `copies`."""
-    settings = config.model, config.input, config.restore
+    settings = config.model, config.input, config.restore, config.output
     if model is not None or not isinstance(config.source, Url):
         return load(config.source if model is None else model, *settings)
     copy = copies.enter_context(fetched(config.source, config.restore.step))

@@ -1,6 +1,6 @@
 """From a source and the `model` section to a network that is safe to run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice, product
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
 from tfserve_export.config.model import ModelSection
-from tfserve_export.config.schema import InputSection
+from tfserve_export.config.schema import InputSection, OutputSection
 from tfserve_export.core.errors import CheckFailed, InputError
 from tfserve_export.core.findings import Finding, error
 from tfserve_export.core.phrases import counted, listing, recipe_advice, yaml_text
@@ -25,6 +25,7 @@ from tfserve_export.graph.switches import by_effect, serving_values
 from tfserve_export.graph.updates import without_updates
 from tfserve_export.sources.candidates import aliases_for, find_candidates, needs_of
 from tfserve_export.sources.keras.screen import NeedsCode
+from tfserve_export.sources.masks import masks_for_heads
 from tfserve_export.sources.source import Endpoints, Source
 from tfserve_export.sources.state import State, cut_with_updates, with_state_as_values
 from tfserve_export.sources.tables import with_assets_embedded, with_tables_filled
@@ -43,13 +44,16 @@ class Extract:
     questions: list[Question]
     state: State
     updates: list[str]  # in the source's graph: those of the state that no output waits for
+    masks: list[str]  # the aliases of the outputs that only a head reads
 
 
-def extract(source: Source, model: ModelSection, given: InputSection) -> Extract:
+def extract(source: Source, model: ModelSection, given: InputSection, output: OutputSection) -> Extract:
     constants = {
         source.tensor("model.constants", name, model.signature): value for name, value in model.constants.items()
     }
     endpoints, notes = _endpoints(source, model, constants)
+    masks = masks_for_heads(source, endpoints.inputs, endpoints.outputs, output)
+    endpoints = replace(endpoints, outputs=endpoints.outputs | masks)
     whole = source.signature(model.signature).outputs
     network, updates = cut_with_updates(source.graph, endpoints.inputs, endpoints.outputs, whole)
     _refuse_stand_ins(source, network)
@@ -85,6 +89,7 @@ def extract(source: Source, model: ModelSection, given: InputSection) -> Extract
         questions=questions,
         state=state,
         updates=updates,
+        masks=list(masks),
     )
 
 

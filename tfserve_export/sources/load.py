@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from tfserve_export.config.model import ModelSection, RestoreSection
-from tfserve_export.config.schema import InputSection
+from tfserve_export.config.schema import InputSection, OutputSection
 from tfserve_export.core import layout
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.findings import Finding, warning
@@ -67,8 +67,10 @@ class Trained:
     signatures: dict[str, Stated]
 
 
-def load(origin: Any, model: ModelSection, given: InputSection, policy: RestoreSection) -> Trained:
-    """`origin` is a path, or a model in memory."""
+def load(
+    origin: Any, model: ModelSection, given: InputSection, policy: RestoreSection, output: OutputSection | None = None
+) -> Trained:
+    """`origin` is a path, or a model in memory. The heads in `output` may need more than the recipe's outputs."""
     try:
         source = (
             open_source(origin, policy, model, given) if isinstance(origin, Path) else source_in_memory(origin, given)
@@ -78,7 +80,7 @@ def load(origin: Any, model: ModelSection, given: InputSection, policy: RestoreS
             model = model.model_copy(update={"target": None, "layers": ()})
         if model.is_built:
             source = with_architecture(source, model, given, policy)
-        return _taken(source, provenance, model, given, policy)
+        return _taken(source, provenance, model, given, policy, output or OutputSection())
     except FileNotFoundError as cause:
         raise InputError(
             f"{cause.filename} disappeared while it was read. "
@@ -87,9 +89,14 @@ def load(origin: Any, model: ModelSection, given: InputSection, policy: RestoreS
 
 
 def _taken(
-    source: Source, provenance: Provenance, model: ModelSection, given: InputSection, policy: RestoreSection
+    source: Source,
+    provenance: Provenance,
+    model: ModelSection,
+    given: InputSection,
+    policy: RestoreSection,
+    output: OutputSection,
 ) -> Trained:
-    part = extract(source, model, given)
+    part = extract(source, model, given, output)
     restored = restore(part.live, source, policy, given, is_built=model.is_built)
     constants = large_constants(part.network, part.live.nodes)
     types = {alias: port.dtype for alias, port in part.network.inputs.items()}
@@ -106,6 +113,7 @@ def _taken(
         updates=part.updates,
         must_be_written=part.state.must_be_written,
         carried=carried,
+        masks=part.masks,
     )
     references = list(filter(None, [source.own_reference(selection), *graph_references(source, selection)]))
     findings = source.findings + part.findings + restored.findings
@@ -144,7 +152,7 @@ def _another_signature(
     given: InputSection,
 ) -> Trained:
     """It follows the recipe's `restore` and `model.state`."""
-    return _taken(source, provenance, model.model_copy(update={"state": state}), given, policy)
+    return _taken(source, provenance, model.model_copy(update={"state": state}), given, policy, OutputSection())
 
 
 def default_name(location: Location) -> str:

@@ -57,6 +57,7 @@ class Selection:
     updates: Sequence[str] = ()  # the ops that a request runs although no output waits for them
     must_be_written: Collection[str] = ()  # the variables whose updates show in a reply
     carried: Carried | None = None
+    masks: Collection[str] = ()  # the aliases of the outputs that are another output's mask
 
 
 @dataclass
@@ -75,6 +76,7 @@ class Source:
     # For an architecture from the recipe: the variable shapes that another input.image_size would give.
     shapes_at: Callable[[int], dict[str, Shape | None]] | None = None
     losses: dict[str, Loss] = field(default_factory=dict)  # by tensor
+    masks: dict[str, str] = field(default_factory=dict)  # by tensor: the mask of its steps that Keras keeps beside it
     unstated: dict[str, list[str]] = field(default_factory=dict)  # the calls of Lambda layers that only stand in
     findings: list[Finding] = field(default_factory=list)
     questions: list[Question] = field(default_factory=list)

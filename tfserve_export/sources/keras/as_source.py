@@ -87,6 +87,7 @@ def as_source(
         saved_as={name: SavedAs(name) for name in traced.variables},
         trainable=set(traced.trainable),
         losses={outputs[name]: each for name, each in losses_by_output(loss, traced.output_order).items()},
+        masks=traced.masks,
         own_reference=partial(_reference, traced, store, reference_model, shared),
         graph_description="the graph that tracing it gives does",
     )

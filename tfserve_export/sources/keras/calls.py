@@ -106,6 +106,11 @@ def keras_caller(model: Any, config: Mapping[str, Any], given: Mapping[str, Spec
     )
 
 
+def mask_of(tensor: tf.Tensor) -> Any:
+    """Which steps of a layer's output are real, or None. Both Keras 2 and Keras 3 keep that in this attribute."""
+    return getattr(tensor, "_keras_mask", None)
+
+
 def _predicted(model: Any, inputs: Any) -> Any:
     """What `predict` gives for one batch, which a model may define in a `predict_step` of its own."""
     if model.predict_step.__module__.partition(".")[0] in ("keras", "tf_keras"):

@@ -1,6 +1,6 @@
 """A Keras model, called as its own `predict` would call it. No graph of ours takes part."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -8,13 +8,14 @@ import numpy as np
 import tensorflow as tf
 
 from tfserve_export.core.phrases import counted
-from tfserve_export.core.tensors import Batch, as_array
+from tfserve_export.core.tensors import OWN_MASK, Batch, as_array
 from tfserve_export.graph.batching import Run
 from tfserve_export.graph.execute import reason
 from tfserve_export.graph.nodes import node_name
 from tfserve_export.graph.reference import Carried, Nudge, Reference
 from tfserve_export.graph.screen import WRITE
 from tfserve_export.graph.updates import updates_in
+from tfserve_export.sources.keras.calls import mask_of
 from tfserve_export.sources.keras.trace import Traced
 from tfserve_export.sources.source import Selection
 from tfserve_export.sources.store import Store
@@ -26,17 +27,19 @@ def keras_reference(traced: Traced, store: Store, description: str, selection: S
     own_outputs = {tensor: name for name, tensor in traced.endpoints.outputs.items()}
     calls = ((name, enumerate(tensors)) for name, tensors in traced.layer_calls.items())
     shown = {tensor: (name, call) for name, tensors in calls for call, tensor in tensors if tensor not in own_inputs}
+    outputs = {alias: tensor for alias, tensor in selection.outputs.items() if alias not in selection.masks}
     feeds_its_inputs = set(selection.inputs.values()) <= own_inputs.keys() and not selection.constants
-    if not feeds_its_inputs or not set(selection.outputs.values()) <= {*own_outputs, *shown}:
+    if not feeds_its_inputs or not set(outputs.values()) <= {*own_outputs, *shown}:
         return None
     return KerasReference(
         traced,
         description,
         {own_inputs[tensor]: alias for alias, tensor in selection.inputs.items()},
-        {alias: own_outputs[tensor] for alias, tensor in selection.outputs.items() if tensor in own_outputs},
-        {alias: shown[tensor] for alias, tensor in selection.outputs.items() if tensor not in own_outputs},
+        {alias: own_outputs[tensor] for alias, tensor in outputs.items() if tensor in own_outputs},
+        {alias: shown[tensor] for alias, tensor in outputs.items() if tensor not in own_outputs},
         {node: store.read(key, "") for node, key in selection.keys.items() if key != node},
         selection.carried,
+        selection.masks,
     )
 
 
@@ -49,6 +52,7 @@ class KerasReference(Reference):
     layers: dict[str, tuple[str, int]]  # by alias: the layer whose output is served, and which of its calls
     chosen: dict[str, np.ndarray]  # by variable, where the recipe asks for another value than the model holds
     carried: Carried | None
+    masks: Collection[str]  # the aliases of the masks that are served beside their outputs
 
     def __post_init__(self) -> None:
         graph, variables = self.traced.graph, self.traced.variables
@@ -97,7 +101,8 @@ class KerasReference(Reference):
     def _called(self, inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         called = self.traced.caller.call(inputs)
         answers = {alias: called.outputs[name] for alias, name in self.outputs.items()}
-        return answers | {alias: called.by_layer[name][call] for alias, (name, call) in self.layers.items()}
+        answers |= {alias: called.by_layer[name][call] for alias, (name, call) in self.layers.items()}
+        return answers | {alias: mask_of(answers[alias.removesuffix(OWN_MASK)]) for alias in self.masks}
 
     def _values(self, names: Iterable[str]) -> dict[str, np.ndarray]:
         return {name: as_array(self.traced.variables[name].numpy()) for name in names}

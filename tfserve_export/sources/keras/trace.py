@@ -10,7 +10,7 @@ from tfserve_export.graph.build import Tensors, op_name
 from tfserve_export.graph.graph import Graph
 from tfserve_export.graph.inline import inline_calls
 from tfserve_export.graph.nodes import attr, node_name
-from tfserve_export.sources.keras.calls import Called, Caller
+from tfserve_export.sources.keras.calls import Called, Caller, mask_of
 from tfserve_export.sources.source import Endpoints
 
 
@@ -23,6 +23,7 @@ class Traced:
     uneven: list[str]  # the outputs that were ragged or sparse
     layer_calls: dict[str, list[str]]  # the tensor that each call of a layer gave; an input counts as one call
     variables: dict[str, tf.Variable]  # by node
+    masks: dict[str, str]  # by tensor
 
     @property
     def trainable(self) -> dict[str, tf.Variable]:
@@ -43,7 +44,10 @@ def trace(caller: Caller) -> Traced:
     graph = Graph.from_proto(function.graph.as_graph_def())
     aliases = sorted(called.outputs)  # the order in which they are flattened
     outputs = {alias: tensor.name for alias, tensor in zip(aliases, function.outputs, strict=True)}
-    inline_calls(graph, outputs.values())
+    named = {outputs[alias]: tensor for alias, tensor in called.outputs.items()}
+    named |= {each.name: each for given in called.by_layer.values() for each in given if tf.is_symbolic_tensor(each)}
+    masks = {name: mask_of(each).name for name, each in named.items() if tf.is_symbolic_tensor(mask_of(each))}
+    inline_calls(graph, [*outputs.values(), *masks.values()])
     variables = _resolve_captures(graph, function)
     by_layer = {
         name: [each.name for each in given if tf.is_symbolic_tensor(each)] for name, given in called.by_layer.items()
@@ -53,7 +57,7 @@ def trace(caller: Caller) -> Traced:
         usual_names = ("input_1", f"{caller.model_name}_input", *(f"{layer.name}_input" for layer in caller.layers[:1]))
         by_layer = dict.fromkeys(usual_names, by_layer[next(iter(inputs))]) | by_layer
     endpoints = Endpoints({name: tensor.name for name, tensor in inputs.items()}, outputs)
-    return Traced(caller, graph, endpoints, list(called.outputs), called.uneven, by_layer, variables)
+    return Traced(caller, graph, endpoints, list(called.outputs), called.uneven, by_layer, variables, masks)
 
 
 def _resolve_captures(graph: Graph, function: Any) -> dict[str, tf.Variable]:
