@@ -113,15 +113,16 @@ def test_a_detector_whose_scores_tie_is_published(export):
 
 
 def test_logits_that_a_softmax_was_trained_on_get_one(export):
+    """On large inputs many of its scores are exactly 1, and tie."""
     x = keras.Input([4, 7], name="x")
     split = {"where": layers.Identity(name="where")(x[..., :4]), "what": layers.Identity(name="what")(x[..., 4:])}
     detector = keras.Model(x, split)
     detector.compile("sgd", {"where": "huber", "what": keras.losses.CategoricalCrossentropy(from_logits=True)})
     detector.save("m.keras")
-    arguments = ["source=m.keras", "output=detection", "output.box_format=corners", "output.k=1"]
+    arguments = ["source=m.keras", "output=detection", "output.box_format=corners", "output.k=4"]
     assert asked(export, *arguments).keys() == {"output.background"}
     reply = served(export(*arguments, "output.background=last").path, x=[ROW])
-    np.testing.assert_allclose(reply["scores"], [[tf.nn.softmax([3.0, -9, -9])[0]]], atol=1e-6)
+    np.testing.assert_allclose(reply["scores"][0, 0], tf.nn.softmax([3.0, -9, -9])[0], atol=1e-6)
 
 
 def test_a_column_of_objectness_is_asked_about(export):

@@ -119,10 +119,18 @@ def test_a_keras_model_that_masks_zeros(export):
     layers = [keras.layers.Embedding(len(VOCABULARY), 4, mask_zero=True), keras.layers.GlobalAveragePooling1D(name="y")]
     model = keras.Sequential([keras.Input([None], dtype="int32"), *layers])
     model.save("m.keras")
-    assert asked(export, "source=m.keras", *TEXT[:2]).keys() == {"input.lowercase", "input.max_tokens"}
-    result = export("source=m.keras", *TEXT[:2], "input.lowercase=false", "input.max_tokens=128")
-    expected = [model(np.array([their_ids(text, False, 128)]))[0] for text in TEXTS]
-    np.testing.assert_allclose(served(result.path, text=TEXTS)["y"], expected, atol=1e-6)
+    assert asked(export, "source=m.keras", *TEXT[:2]).keys() == {"input.lowercase"}
+    result, texts = export("source=m.keras", *TEXT[:2], "input.lowercase=false"), [*TEXTS, "the " * 200 + "cat " * 999]
+    expected = [model(np.array([their_ids(text, False, 9999)]))[0] for text in texts]
+    np.testing.assert_allclose(served(result.path, text=texts)["y"], expected, atol=1e-6)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="more than 8192 tokens"):
+        served(result.path, text=["cat " * 9000])
+
+
+def test_attention_without_a_limit_is_asked_where_to_cut(export):
+    x = keras.layers.Embedding(len(VOCABULARY), 4, mask_zero=True)(ids := keras.Input([None], dtype="int32"))
+    keras.Model(ids, keras.layers.MultiHeadAttention(1, 4)(x, x)[:, 0]).save("m.keras")
+    assert asked(export, "source=m.keras", *TEXT[:3]).keys() == {"input.max_tokens"}
 
 
 def test_the_mean_follows_a_mask_that_the_client_sends(export):
@@ -225,3 +233,14 @@ def test_a_vocabulary_with_two_frames_is_asked_about(export):
     arguments = [ids_model(), *TEXT]
     assert asked(export, *arguments)["input.framing"].readings.keys() == {"start_end", "none"}
     assert served(export(*arguments, "input.framing=start_end").path, text=["a"])["y"].tolist() == [2 + 4 * 2 + 3 * 3]
+
+
+@pytest.mark.parametrize("length", [None, 16])
+def test_a_mask_that_marks_the_padding(export, length):
+    def build():
+        ids, is_padding = (v1.placeholder(dtype, [None, length]) for dtype in (tf.int32, tf.bool))
+        vectors = tf.where(is_padding[..., None], 0.0, tf.gather(TABLE, ids))
+        return {"ids": ids, "padding_mask": is_padding}, {"y": tf.reduce_sum(vectors, 1)}
+
+    reply = served(export(*TEXT, source=save_model(build)).path, text=TEXTS)
+    np.testing.assert_allclose(reply["y"], [TABLE[their_ids(text)].sum(0) for text in TEXTS], atol=1e-5)

@@ -1,6 +1,7 @@
 """`output=detection`: the best boxes of each row, after non-maximum suppression within each class."""
 
 import math
+import zlib
 
 import numpy as np
 import tensorflow as tf
@@ -15,6 +16,7 @@ from tfserve_export.signature.heads.base import Head, HeadSettings, ModelOutputs
 from tfserve_export.signature.heads.detector import BOX_COLUMNS, read_detector
 
 DEFAULT_K = 100
+_ROUNDING = 2e-7  # of a probability in float32
 # For the proof: the matrix that takes a box in each format to its two corners, along one axis.
 _TO_CORNERS = {"corners": [[1, 0], [0, 1]], "center_size": [[1, 1], [-0.5, 0.5]], "corner_size": [[1, 1], [0, 1]]}
 
@@ -115,7 +117,8 @@ class Detection(Head):
         ids = np.full((len(values), self._k), -1, np.int32)
         boxes, scores = np.zeros((*ids.shape, BOX_COLUMNS), np.float32), np.zeros(ids.shape, np.float32)
         for row in range(len(values)):
-            for place, (box, index) in enumerate(self._kept(corners[row], values[row])):
+            seed = zlib.crc32(outputs[self._detector.scores][row].tobytes())
+            for place, (box, index) in enumerate(self._kept(corners[row], values[row], seed)):
                 boxes[row, place], ids[row, place] = corners[row, box], index
                 scores[row, place] = probabilities[row, box, index]
         names = np.array([*(name.encode() for name in self.labels), b""], object)
@@ -152,12 +155,15 @@ class Detection(Head):
         along_one_axis = np.array(_TO_CORNERS[self.output.box_format or "corners"], np.float32)
         return boxes @ np.kron(along_one_axis, np.eye(2, dtype=np.float32))
 
-    def _kept(self, boxes: np.ndarray, values: np.ndarray) -> list[tuple[int, int]]:
+    def _kept(self, boxes: np.ndarray, values: np.ndarray, seed: int) -> list[tuple[int, int]]:
         """Boxes with their classes: the best that is left, again and again, without those that overlap it."""
         threshold = self.output.threshold
         with np.errstate(divide="ignore"):
             least = np.log(threshold) - np.log1p(-threshold) if self._ranks_logits else threshold
         left = np.where(values > np.float32(least), values, -np.inf)
+        if not self._ranks_logits:
+            # Probabilities that all round to 1 may come in any order. Each `seed` tries another one.
+            left = left * np.random.default_rng(seed).uniform(1 - _ROUNDING, 1, left.shape)
         kept: list[tuple[int, int]] = []
         while len(kept) < self._k and left.max(initial=-np.inf) > -np.inf:
             box, index = divmod(int(left.argmax()), left.shape[1])
