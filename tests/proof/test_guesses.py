@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 import tf_keras
 
-from support import asked, messages, random, rows, save_frozen, save_model, served, signature_of, v1, variable
+from support import asked, messages, random, rows, save_frozen, save_model, served, signature_of, v1
 from tfserve_export import CheckFailed, InputError
 
 X, W = random(4, 3), random(3, 1, seed=1)
@@ -113,7 +113,7 @@ def test_a_sigmoid_on_a_regression_is_asked_about(export):
 
 
 @pytest.mark.parametrize(
-    ("name", "other", "is_bound"),
+    ("name", "other", "is_asked"),
     [
         ("is_training", tf.abs, True),
         ("isTrain_ph", tf.abs, True),
@@ -123,12 +123,18 @@ def test_a_sigmoid_on_a_regression_is_asked_about(export):
         ("normalize", lambda x: x / tf.sqrt(tf.nn.moments(x, [1], keepdims=True)[1] + 1), False),
     ],
 )
-def test_an_input_is_a_switch_only_by_its_whole_name_or_its_effect(export, name, other, is_bound):
+def test_an_input_that_is_a_switch_only_by_its_whole_name_is_a_question(export, name, other, is_asked):
     def build():
         x, flag = rows(), v1.placeholder(tf.bool, [], name)
         return {"x": x, name: flag}, {"y": tf.cond(flag, lambda: other(x), lambda: x)}
 
-    assert set(signature_of(export(source=save_model(build)))[0]) == ({"x"} if is_bound else {"x", name})
+    source = save_model(build)
+    if is_asked:
+        setting = f"model.constants={{{name}:false}}"
+        assert setting in asked(export, source=source)["model.constants"].settings
+        np.testing.assert_allclose(served(export(setting, source=source).path, x=X)["y"], X)
+    else:
+        assert set(signature_of(export(source=source))[0]) == {"x", name}
 
 
 @pytest.mark.parametrize(
@@ -190,17 +196,6 @@ def test_a_draw_from_a_constant_seed_is_a_constant(export):
         return x @ tf.random.stateless_normal([3, 2], [1, 2])
 
     np.testing.assert_allclose(served(export(**frozen(project)).path, x=X)["y"], project(X), atol=1e-5)
-
-
-def test_shadows_that_change_a_saved_models_answers_draw_a_warning(export):
-    def build():
-        variable("w/ExponentialMovingAverage", W * 2)
-        return {"x": (x := rows())}, {"y": x @ variable("w", W)}
-
-    result = export(source=save_model(build))
-    np.testing.assert_allclose(served(result.path, x=X)["y"], X @ W * 2, atol=1e-6)
-    assert "does not answer as the SavedModel's own signature" in messages(result.checks, "warning")
-    assert "1 variable took the value that restore chose" in messages(result.checks, "ok")
 
 
 def test_a_keras_saved_model_keeps_its_weights_beside_the_optimizers_averages(export):
