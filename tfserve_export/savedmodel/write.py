@@ -27,7 +27,7 @@ v1 = tf.compat.v1
 # dozen times over, so the smallest weights share a budget and the rest stay variables.
 CONSTANT_BUDGET_BYTES = 1_000_000
 MAX_CONSTANT_MATRIX_BYTES = 64_000
-_SETUP = "setup"
+SETUP = "setup"
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def write_saved_model(servable: Servable, folder: Path, *, constants: bool, coll
     """With `constants`, small weights go into the graph. `collections` are those of Cloud ML."""
     network = servable.network.copy()
     setup = network.setup
-    paste(network, _SETUP, setup.nodes.values(), partial(in_scope, _SETUP))
+    paste(network, SETUP, setup.nodes.values(), partial(in_scope, SETUP))
     network.functions |= setup.functions
     if constants:
         _freeze(network)
@@ -54,7 +54,7 @@ def write_saved_model(servable: Servable, folder: Path, *, constants: bool, coll
     meta.meta_info_def.stripped_default_attrs = True
     _add_graph(meta.graph_def, network)
     if SETUP_DONE in setup:
-        meta.collection_def["saved_model_main_op"].node_list.value.append(f"{_SETUP}/{SETUP_DONE}")
+        meta.collection_def["saved_model_main_op"].node_list.value.append(f"{SETUP}/{SETUP_DONE}")
     for key, signature in servable.signatures.items():
         definition = meta.signature_def[key]
         definition.method_name = signature.method
@@ -136,7 +136,7 @@ def _write_assets(network: Network, meta: MetaGraphDef, folder: Path) -> None:
             names[file] = f"{len(names)}_{file.name}" if file.name in names.values() else file.name
             (folder / layout.ASSETS).mkdir(exist_ok=True)
             shutil.copyfile(file, folder / layout.ASSETS / names[file])
-        asset = meta.asset_file_def.add(filename=names[file], tensor_info={"name": f"{_SETUP}/{tensor}"})
+        asset = meta.asset_file_def.add(filename=names[file], tensor_info={"name": f"{SETUP}/{tensor}"})
         meta.collection_def["saved_model_assets"].any_list.value.add().Pack(asset)  # where TensorFlow 1 looks
 
 
@@ -145,6 +145,9 @@ def _add_graph(proto: GraphDef, graph: Graph) -> None:
     proto.node.extend(graph.nodes.values())
     proto.library.function.extend(graph.functions.values())
     for node in all_nodes(proto):
+        # tf.saved_model.load gives each node without this a table of its own. A shared name still comes first.
+        if node.op == "HashTableV2" and resource_name(node):
+            node.attr["use_node_name_sharing"].b = True
         for name in set(node.attr) - set(explicit_attrs(node)):  # an older server does not know the newer ones
             del node.attr[name]
 
