@@ -136,3 +136,36 @@ def test_keras_layers_keep_rows_apart(library, name):
     shape = [3, *(each or 5 for each in port.shape[1:])]
     example = port.array([b"good bad", b"", b"so good"]) if port.dtype == "string" else np.ones(shape, port.dtype)
     assert why_rows_may_mix(network, {alias: example}) is None
+
+
+def padded_or_cut(x):
+    length = tf.shape(x)[1]
+    return tf.cond(length < 20, lambda: tf.pad(x, [[0, 0], [0, 20 - length]]), lambda: x[:, :20]) @ random(20, 2)
+
+
+def when_long(build, x):
+    return tf.cond(tf.shape(x)[1] > 100, lambda: build(x), lambda: x)
+
+
+BY_LENGTH = {
+    "padded or cut": (padded_or_cut, None),
+    "asserted": (lambda x: tf.compat.v1.verify_tensor_all_finite(when_long(tf.tanh, x), ""), None),
+    "centred": (lambda x: when_long(lambda x: x - tf.reduce_mean(x), x), "Mean"),
+    "nested": (lambda x: when_long(lambda x: tf.cond(tf.shape(x)[1] > 900, lambda: x[::-1], lambda: x), x), "other"),
+    "case": (lambda x: tf.switch_case(tf.shape(x)[1] // 100, [lambda: x, lambda: -x, lambda: tf.cumsum(x)]), "Cumsum"),
+    "loop": (
+        lambda x: tf.while_loop(lambda i, _: i > 9, lambda i, x: (i - 9, tf.cumsum(x)), (tf.shape(x)[1], x))[1],
+        "Cumsum",
+    ),
+}
+
+
+@pytest.mark.parametrize("is_flat", [True, False], ids=["flat", "functional"])
+@pytest.mark.parametrize("name", BY_LENGTH)
+def test_rows_are_followed_where_the_example_does_not_go(name, is_flat):
+    build, cause = BY_LENGTH[name]
+    with flat_graph() if is_flat else tf.Graph().as_default():
+        x = v1.placeholder(tf.float32, [None, None])
+        network = capture({"x": x}, {"y": build(x)}, Network())
+    found = why_rows_may_mix(network, {"x": random(3, 6)})
+    assert cause in (found or "") if cause else found is None

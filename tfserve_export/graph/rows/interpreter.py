@@ -16,8 +16,10 @@ from tfserve_export.graph.nodes import attr, data_inputs, node_name, output_inde
 from tfserve_export.graph.rows.marks import ANY_ROW, Marked
 from tfserve_export.graph.rows.operations import Operations
 from tfserve_export.graph.rows.schedule import Frame, last_uses, schedule
+from tfserve_export.graph.rows.sides import Sides, Site
 
 MAX_STEPS = 1_000_000
+_IDLE = {"Const", "Identity", "NoOp"}
 
 
 class CannotFollow(Exception):
@@ -60,9 +62,12 @@ class Interpreter:
         self._network, self._operations = network, Operations(network.weights)
         self._main = _Program(network, [port.tensor for port in network.inputs.values()], [*network.outputs.values()])
         self._functions: dict[str, _Program] = {}
-        self._steps = 0
+        self._function_names: dict[int, str] = {}  # by the id of their graphs
+        self._assertion_switches: dict[int, set[str]] = {}
+        self._steps, self._sides = 0, Sides()
 
-    def run(self, inputs: Mapping[str, Marked]) -> dict[str, Marked]:
+    def run(self, inputs: Mapping[str, Marked], sides: Sides) -> dict[str, Marked]:
+        self._sides = sides
         outputs = self._run(self._main, [inputs[alias] for alias in self._network.inputs])
         self._operations.end_run()
         return dict(zip(self._network.outputs, outputs, strict=True))
@@ -111,7 +116,14 @@ class Interpreter:
         conditions = max((each.conditions for each in sources), key=len, default=())
         if node.op == "Switch":
             data, condition = inputs
-            return _Ran([None, data] if condition.value else [data, None], (*conditions, condition))
+            side, test = int(condition.value), graph[graph.outer_origin(node.input[1])]
+            if test.op != "LoopCond":
+                is_pivot = graph[graph.outer_origin(node.input[0])] is test
+                operands = [] if is_pivot or self._feeds_only_assertions(graph, node) else [data]
+                side = self._sides.of_branch(self._site(graph, test), condition, operands, side)
+            return _Ran([None, data] if side else [data, None], (*conditions, condition))
+        if node.op == "LoopCond":
+            inputs = [replace(inputs[0], value=np.array(self._sides.goes_on(self._site(graph, node), inputs[0])))]
         ran = _Ran(self._results(graph, node, inputs), conditions)
         if node.op == "Exit":
             ran = replace(ran, results=[_after_all_turns(each, conditions[-1]) for each in inputs])
@@ -120,29 +132,49 @@ class Interpreter:
     def _results(self, graph: Graph, node: NodeDef, inputs: list[Marked]) -> Sequence[Marked]:
         match node.op.removeprefix("Stateless"):
             case "While":
-                return self._while(node, inputs)
+                return self._while(graph, node, inputs)
             case "If":
-                return self._branch(attr(node, "then_branch" if inputs[0].value else "else_branch").func.name, inputs)
+                names = [attr(node, part).func.name for part in ("else_branch", "then_branch")]
+                return self._branch(graph, node, names, int(bool(inputs[0].value)), inputs)
             case "Case":
-                branches = attr(node, "branches").list.func
-                return self._branch(branches[min(int(inputs[0].value), len(branches) - 1)].name, inputs)
+                names = [each.name for each in attr(node, "branches").list.func]
+                return self._branch(graph, node, names, min(int(inputs[0].value), len(names) - 1), inputs)
         try:
             return self._operations.apply(graph, node, inputs)
         except (tf.errors.OpError, ValueError, TypeError, LookupError, AttributeError, RuntimeError) as cause:
             raise CannotFollow(f"{node.name} ({node.op}) does not run on a batch: {reason(cause)}") from cause
 
-    def _while(self, node: NodeDef, values: list[Marked]) -> list[Marked]:
+    def _while(self, graph: Graph, node: NodeDef, values: list[Marked]) -> list[Marked]:
         test, body = (self._function(attr(node, part).func.name) for part in ("cond", "body"))
         while True:
             (goes_on,) = self._run(test, values)
             values = [each.depending_on(goes_on, goes_on.all_marks & ANY_ROW) for each in values]
-            if not goes_on.value:
+            if not self._sides.goes_on(self._site(graph, node), goes_on):
                 return [_after_all_turns(each, goes_on) for each in values]
             values = self._run(body, values)
 
-    def _branch(self, function: str, inputs: list[Marked]) -> list[Marked]:
+    def _branch(self, graph: Graph, node: NodeDef, names: list[str], side: int, inputs: list[Marked]) -> list[Marked]:
         choice, *arguments = inputs
-        return [each.depending_on(choice, choice.all_marks) for each in self._run(self._function(function), arguments)]
+        if not any(self._only_asserts(name) for name in names):
+            side = self._sides.of_branch(self._site(graph, node), choice, arguments, side, len(names))
+        results = self._run(self._function(names[side]), arguments)
+        return [each.depending_on(choice, choice.all_marks) for each in results]
+
+    def _feeds_only_assertions(self, graph: Graph, switch: NodeDef) -> bool:
+        if id(graph) not in self._assertion_switches:
+            consumers = graph.consumers(controls=False)
+            self._assertion_switches[id(graph)] = {
+                node.name
+                for node in graph.of_type("Switch")
+                if {each.op for each in consumers[node.name]} == {"Assert"}
+            }
+        return switch.name in self._assertion_switches[id(graph)]
+
+    def _only_asserts(self, function: str) -> bool:
+        return {node.op for node in self._network.functions[function].node_def} - _IDLE == {"Assert"}
+
+    def _site(self, graph: Graph, node: NodeDef) -> Site:
+        return self._function_names.get(id(graph), ""), node.name
 
     def _function(self, name: str) -> _Program:
         if name not in self._functions:
@@ -154,6 +186,7 @@ class Interpreter:
             inline_calls(graph, [call])
             outputs = [f"{call}:{index}" for index in range(len(signature.output_arg))]
             self._functions[name] = _Program(graph.subgraph([call]), inputs, outputs)
+            self._function_names[id(self._functions[name].graph)] = name
         return self._functions[name]
 
 

@@ -64,7 +64,8 @@ def looped(network: Network) -> Network:
                 for alias, each in inputs.items()
             }
             outputs = embed(network, feeds, handles)
-            outputs = {alias: each[:1] for alias, each in outputs.items()} if copies > 1 else outputs
+            if copies > 1:
+                outputs = {alias: tf.split(each, copies)[0] for alias, each in outputs.items()}
             for alias in batching.padded:  # rows of different sizes can leave a loop only as bytes
                 row = outputs[alias] if alias in batching.stacked else outputs[alias][0]
                 outputs |= {alias: tf.io.serialize_tensor(row), alias + _SHAPE: tf.shape(row)}
@@ -81,7 +82,7 @@ def looped(network: Network) -> Network:
                 outputs[alias] = _padded(by_turn[alias], by_turn[alias + _SHAPE], dtypes[alias], padding)
                 outputs |= {alias + LENGTHS: by_turn[alias + _SHAPE][:, 0]} if padding.has_lengths else {}
             else:
-                outputs[alias] = by_turn[alias] if is_stacked else _row_after_row(by_turn[alias], count)
+                outputs[alias] = by_turn[alias] if is_stacked else _row_after_row(by_turn[alias], rows, count)
             if shape is not None:  # a loop forgets it
                 outputs[alias] = tf.ensure_shape(outputs[alias], (None, *shape[0 if is_stacked else 1 :]))
         return capture(inputs, outputs, network)
@@ -112,10 +113,11 @@ def _same_handle(node: NodeDef) -> tf.Tensor:
     return tf.raw_ops.VarHandleOp(shared_name=resource_name(node), dtype=dtype, shape=shape)
 
 
-def _row_after_row(by_turn: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
+def _row_after_row(by_turn: tf.Tensor, rows: int, count: tf.Tensor) -> tf.Tensor:
+    """The request fails if a turn gives other than `rows` rows, since they would be taken for those of the next."""
     if by_turn.shape.rank is not None and by_turn.shape[1] == 1:
         return tf.squeeze(by_turn, 1)
-    turns, rows = tf.unstack(tf.shape(by_turn)[:2], 2)
+    turns = tf.shape(by_turn)[0]
     is_static = by_turn.shape[2:].is_fully_defined()
     shape = [turns * rows, *by_turn.shape[2:]] if is_static else tf.concat([[turns * rows], tf.shape(by_turn)[2:]], 0)
     return tf.reshape(by_turn, shape)[:count]
