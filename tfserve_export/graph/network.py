@@ -28,6 +28,17 @@ def resource_identity(node: NodeDef) -> str:
     return resource_name(node) or node.name
 
 
+@dataclass(frozen=True)
+class SequenceTrials:
+    """The sequences that a proof must hold, to reach all that a pass wrote."""
+
+    lengths: frozenset[int] = frozenset()  # for inputs that leave theirs free
+    mask_values: frozenset[float] = frozenset()  # each may mark a step as masked, in the middle of a sequence too
+
+    def __or__(self, other: "SequenceTrials") -> "SequenceTrials":
+        return SequenceTrials(self.lengths | other.lengths, self.mask_values | other.mask_values)
+
+
 @dataclass
 class Network(Graph):
     """An inference graph, its weights, and its named inputs and outputs.
@@ -44,6 +55,7 @@ class Network(Graph):
     assets: dict[str, Path] = field(default_factory=dict)  # constants of `setup` that name a file
     batching: Batching = field(default_factory=Batching)
     batch_thresholds: frozenset[int] = frozenset()  # from these sizes on other nodes run, so proofs must reach them
+    sequence_trials: SequenceTrials = SequenceTrials()
     repairs: list[str] = field(default_factory=list)
     optimizations: list[str] = field(default_factory=list)
 

@@ -59,6 +59,10 @@ class PassManager:
         ((_, network),) = deque(self._stages(), maxlen=1)
         return network
 
+    def repaired_network(self) -> Network:
+        """After the first repairs alone, which let the source's network run."""
+        return run_passes(self._first_repairs(), self._source)
+
     def at_work(self) -> list[str]:
         """The names of the exact passes that change the network."""
         names, before = [], self._source
@@ -70,7 +74,7 @@ class PassManager:
     def drop_culprit(self, disproof: Disproof) -> bool:
         """Drop the first pass after which answers are wrong. False if there is none; fails if it cannot be spared."""
         # A source may need several of the first repairs before it answers rightly, or runs at all.
-        first_repairs = list(takewhile(lambda each: not each.is_optional, self._faithful))
+        first_repairs = self._first_repairs()
         suspects: list[Pass] = []  # those that changed the network since it last answered rightly
         before, was_right = self._source, False
         for each, network in self._stages():
@@ -85,6 +89,9 @@ class PassManager:
                 self._drop(suspects, "; ".join(faults))
                 return True
         return False
+
+    def _first_repairs(self) -> list[Pass]:
+        return list(takewhile(lambda each: not each.is_optional, self._faithful))
 
     def _stages(self) -> Iterator[tuple[Pass, Network]]:
         network = self._source

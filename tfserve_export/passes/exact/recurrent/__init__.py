@@ -11,12 +11,13 @@ from tfserve_export.core.phrases import counted
 from tfserve_export.core.tensors import Shape, Spec
 from tfserve_export.graph.build import splice_several
 from tfserve_export.graph.execute import known_shapes
-from tfserve_export.graph.network import Network
-from tfserve_export.graph.nodes import output_index
+from tfserve_export.graph.graph import PASS_THROUGH
+from tfserve_export.graph.network import Network, SequenceTrials
+from tfserve_export.graph.nodes import data_inputs, output_index
 from tfserve_export.passes.exact.patterns import in_frames
 from tfserve_export.passes.exact.recurrent.read import Recurrence, read_loop
 from tfserve_export.passes.exact.recurrent.results import results_of
-from tfserve_export.passes.exact.recurrent.steps import LOOP_FROM_ROWS, Stepper
+from tfserve_export.passes.exact.recurrent.steps import LENGTHS_TO_TRY, LOOP_FROM_ROWS, Stepper
 
 
 def rewrite_recurrent_loops(network: Network) -> Network:
@@ -28,10 +29,23 @@ def rewrite_recurrent_loops(network: Network) -> Network:
     network = network.copy()
     stored: dict[tuple[Shape, bytes], str] = {}  # a layer that is applied twice keeps one copy of its weights
     for recurrence in found:
+        network.sequence_trials |= _trials(network, recurrence)
         _replace(network, recurrence, shapes, stored)
     if found:
         network.optimizations.append(f"Rewrote {counted(len(found), 'recurrent loop')} to run fewer and larger ops.")
     return network
+
+
+def _trials(network: Network, recurrence: Recurrence) -> SequenceTrials:
+    lengths = LENGTHS_TO_TRY if recurrence.shape[0] is None else frozenset()
+    if not recurrence.mask:
+        return SequenceTrials(lengths)
+    # A masking layer compares its input with a value of the user's choice.
+    tests = (network[name] for name in network.data_ancestors([recurrence.mask]))
+    compared = [edge for node in tests if node.op in ("Equal", "NotEqual") for edge in data_inputs(node)]
+    constants = (network.value(network.origin(edge, PASS_THROUGH | {"Cast"})) for edge in compared)
+    values = {float(each.item()) for each in constants if each is not None and each.size == 1 and each.dtype != object}
+    return SequenceTrials(lengths, frozenset({0.0, *values}))
 
 
 def _replace(

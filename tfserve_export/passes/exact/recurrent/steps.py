@@ -21,6 +21,8 @@ from tfserve_export.passes.exact.recurrent.read import Recurrence
 
 LOOP_FROM_ROWS = 2  # one row of an LSTM is a single op, whose product of several rows is slow on some CPUs
 STEPS_IN_A_TURN = 8  # more would add nodes to load, and hardly any speed
+# Remaining steps with no whole turn before them, one turn alone, and turns with few and with the most steps remaining.
+LENGTHS_TO_TRY = frozenset({1, STEPS_IN_A_TURN - 1, STEPS_IN_A_TURN, STEPS_IN_A_TURN + 2, 3 * STEPS_IN_A_TURN - 1})
 
 Gates = tuple[Linear, ...]  # those that read the same formulas, and so share their products
 Weights = Mapping[tuple[Gates, Formula | None], tf.Tensor]  # the kernel for each formula, and under None the bias
