@@ -140,7 +140,7 @@ def test_a_time_major_model_takes_and_gives_its_rows_first(export, shape):
     reply, expected = served(result.path, x=x), recurrence(x.swapaxes(0, 1)).numpy()
     np.testing.assert_allclose(reply["states"], expected.swapaxes(0, 1), atol=1e-5)
     np.testing.assert_allclose(reply["last"], expected[-1], atol=1e-5)
-    assert "Took x for time-major" in messages(result.checks, "warning")
+    assert "x is time-major" in messages(result.checks, "ok")
 
 
 def test_a_loop_over_the_batch_is_not_time_major(export):

@@ -13,6 +13,14 @@ Run = Callable[[Batch], Batch]
 Arrangement = Literal["time-major", "flat by row", "flat by step"]
 
 
+class NoBatchAxis(ValueError):
+    """An output that was thought to have a row for each that is fed has not."""
+
+    def __init__(self, alias: str, rows: int) -> None:
+        super().__init__(f"{alias} does not have one row for each of the {rows} that were fed")
+        self.alias = alias
+
+
 @dataclass(frozen=True)
 class Padding:
     """For an output whose size depends on the row."""
@@ -51,10 +59,10 @@ class Batching:
         for alias, values in results.items():
             values = rows_first(values, self.arranged.get(alias), rows)
             if alias not in self.stacked and values.shape[:1] != (rows,):
-                raise ValueError(f"{alias} does not have one row for each of the {rows} that were fed")
+                raise NoBatchAxis(alias, rows)
             answers[alias] = values[np.newaxis] if alias in self.stacked else values[:1]
             if alias in self.padded and self.padded[alias].has_lengths:
-                answers[alias + LENGTHS] = np.array(answers[alias].shape[1:2], np.int32)
+                answers[alias + LENGTHS] = length_of(answers[alias])
         return answers
 
     def joined(self, answers: Sequence[Batch]) -> Batch:
@@ -67,6 +75,11 @@ class Batching:
                 rows = [_padded(each, largest, self.padded[alias].value) for each in rows]
             batch[alias] = np.concatenate(rows)
         return batch
+
+
+def length_of(row: np.ndarray) -> np.ndarray:
+    """What an output of lengths holds for that batch of one row."""
+    return np.array(row.shape[1:2], np.int32)
 
 
 def rows_first(values: np.ndarray, arrangement: Arrangement | None, rows: int) -> np.ndarray:

@@ -20,6 +20,8 @@ ROWS = 5
 MAX_VALUES = 200_000_000  # in one made-up input
 _MAX_STRINGS = 10_000
 _SIZES = (USUAL_SIZE, 224, 28, 8, 1, 48, 64, 96, 128, 160, 256, 299, 512)  # tried for free dimensions
+_LONG_SIZES = (1024, 4096, 16_000, 2**16, 2**18)  # and then these, as for sound
+_MOST_IN_A_LONG_ROW = 2**22
 _WIDER_RANGES = ((4, 8), (255, 100))  # upper bounds of floats and of integers
 _UNKNOWN_RANK = ((None, None), (None,), (None, None, None, 3), (None, None, None, 1), (None, None, None))
 
@@ -73,16 +75,16 @@ def find_examples(
     for maker in _makers(graph, missing, take(given, slice(1)), likely_sizes):
         if not (best := attempt(maker)):
             continue
-        for float_bound, int_bound in _WIDER_RANGES if missing else ():
+        for float_bound, int_bound in _WIDER_RANGES if missing and (best.is_finite or not not_finite) else ():
             if best.tells_rows_apart:
                 break
             wider = attempt(replace(maker, float_bound=float_bound, int_bound=int_bound))
             if wider and (wider.tells_rows_apart or not best.is_finite):
                 best = wider
-        # NaN may come of a length of zero, which the next way avoids.
-        if best.is_finite or not_finite:
-            return best if best.is_finite else not_finite[0]
-        not_finite.append(best)
+        if best.is_finite:
+            return best
+        # NaN may come of a length of zero, or of a mean over no frames, which a later way avoids.
+        not_finite = not_finite or [best]
     if not_finite:
         return not_finite[0]
     raise NothingRuns(failures[0])
@@ -104,11 +106,17 @@ def _makers(
         every: Iterable[Sizes] = [maker.sizes]
         if any(port.dtype == "string" or None in (port.shape or ())[1:] for port in ports.values()):
             likely = likely_sizes(lambda sizes, maker=maker: replace(maker, sizes=sizes).batch(1) | given)  # type: ignore[misc]
-            every = chain(likely, zip(_SIZES, _SIZES, strict=True))
+            usual = [*_SIZES, *(size for size in _LONG_SIZES if _is_worth_making(ports, size))]
+            every = chain(likely, zip(usual, usual, strict=True))
         for sizes in every:
             yield replace(maker, sizes=sizes)
             if has_integers:  # which may be lengths
                 yield replace(maker, sizes=sizes, least_int=1)
+
+
+def _is_worth_making(ports: Mapping[str, Port], size: int) -> bool:
+    rows = [port.shape[1:] for port in ports.values() if port.shape and None in port.shape[1:]]
+    return bool(rows) and all(math.prod(each or size for each in row) <= _MOST_IN_A_LONG_ROW for row in rows)
 
 
 def _shape_guesses(graph: Graph, inputs: Mapping[str, Port]) -> Iterator[dict[str, Port]]:

@@ -62,15 +62,22 @@ def gains_batch_axis(graph: Graph, tensor: str) -> bool:
 
 
 def is_stepped_through(graph: Graph, tensor: str) -> bool:
-    """Whether the graph takes `tensor`, or its embedding, apart along the first axis, as a time-major RNN does."""
-    consumers, seen, pending = graph.consumers(controls=False), set(), [node_name(tensor)]
-    for name in pending:
+    """Whether the graph takes `tensor`, or its embedding, apart along its first axis, as a time-major RNN does.
+
+    That axis is followed through transposes.
+    """
+    consumers, seen, pending = graph.consumers(controls=False), set(), [(node_name(tensor), 0)]
+    for name, axis in pending:
         for node in consumers[name]:
-            if _TAKES_STEPS.fullmatch(node.op) and not attr(node, "axis").i:
+            if _TAKES_STEPS.fullmatch(node.op) and attr(node, "axis").i == axis:
                 return True
-            if node.op in _KEEPS_FIRST_AXES and node.name not in seen:
-                seen.add(node.name)
-                pending.append(node.name)
+            if node.name in seen:
+                continue
+            seen.add(node.name)
+            if node.op in _KEEPS_FIRST_AXES:
+                pending.append((node.name, axis))
+            elif node.op == "Transpose" and (order := graph.value(node.input[1])) is not None:
+                pending += [(node.name, place) for place, each in enumerate(order) if each == axis]
     return False
 
 

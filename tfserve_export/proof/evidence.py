@@ -4,6 +4,7 @@ import logging
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -12,7 +13,7 @@ from tfserve_export.core.errors import CheckFailed, InputError
 from tfserve_export.core.findings import error
 from tfserve_export.core.tensors import Batch, cycled, is_finite, joined, shapes_of
 from tfserve_export.core.tolerance import is_float
-from tfserve_export.graph.batching import Batching, Padding, Run
+from tfserve_export.graph.batching import Batching, NoBatchAxis, Padding, Run
 from tfserve_export.graph.examples import ROWS
 from tfserve_export.graph.execute import RUN_ERRORS, reason
 from tfserve_export.graph.reference import Nudge, Reference
@@ -38,6 +39,7 @@ class Evidence:
     reference: Reference
     batching: Batching  # the reference's
     request: Request
+    mask_values: frozenset[float] = frozenset()  # which mark a step of an input as masked
     _nudged: dict[tuple[int, Example], Batch | None] = field(default_factory=dict)
 
     @property
@@ -74,6 +76,25 @@ class Evidence:
                     raise InputError(f"The model does not take {query.name}: {reason(cause)}.") from cause
         return examples
 
+    def publishable(self, *, with_samples: bool) -> list[Example]:
+        """A few that can share a batch, and hold nothing of a sample unless those are wanted. There may be none."""
+        if with_samples or self.examples[0].query.origin != "sample":
+            return self.ordinary(ROWS)
+        for origin in ("usual", "extreme"):
+            for group in self.groups():
+                if own := [each for each in group if each.query.origin == origin and not each.query.is_derived]:
+                    return own[:ROWS]
+        return []
+
+    def extended(self, queries: Sequence[Query]) -> "Evidence":
+        """With the source's answers to further queries."""
+        if not queries:
+            return self
+        examples = list(self.examples)
+        with self.reference.running() as run, suppress(NoBatchAxis):
+            examples += _answered(run, self.batching, self.request, queries)
+        return replace(self, examples=examples)
+
     def model_inputs(self, examples: Sequence[Example]) -> Batch:
         return self.request.expected_together([each.query.request for each in examples])
 
@@ -84,7 +105,7 @@ class Evidence:
         )
         with reference.running() as run:
             examples = [_example(run, batching, request, each.query) for each in self.examples]
-        return Evidence(examples, reference, batching, request)
+        return Evidence(examples, reference, batching, request, self.mask_values)
 
     def nudged(self, draw: int, size: float, examples: Iterable[Example]) -> dict[Example, Batch]:
         """The answers once every weight and input has moved at random, by up to `size` times itself."""
@@ -96,7 +117,11 @@ class Evidence:
         return {each: answers for each in examples if (answers := self._nudged[draw, each])}
 
     def _nudged_answer(self, run: Run, example: Example, nudge: Nudge) -> Batch | None:
-        inputs = {alias: nudge(values) for alias, values in self.model_inputs([example]).items()}
+        inputs = self.model_inputs([example])
+        for alias in [alias for alias, values in inputs.items() if is_float(values)]:
+            # A mask's value that moved would unmask its step, and so excuse any fault in the masking.
+            is_mask = np.isin(inputs[alias], np.array([*self.mask_values], inputs[alias].dtype))
+            inputs[alias] = np.where(is_mask, inputs[alias], nudge(inputs[alias]))
         try:
             answers = self.batching.answer(run, inputs)
         except RUN_ERRORS:
@@ -111,7 +136,10 @@ def gather(
     first: Sequence[Query],
     *more: Iterable[Query],
 ) -> Evidence:
-    """Ask the first of the references that runs. Each of `more` is asked for as long as its time lasts."""
+    """Ask the first of the references that runs. Each of `more` is asked for as long as its time lasts.
+
+    Raises NoBatchAxis where an example shows that an output's first axis is not that of the rows.
+    """
     cause = "it has no reference"
     for reference in references:
         try:
@@ -120,6 +148,8 @@ def gather(
                 for queries in more:
                     examples += _answered(run, batching, request, queries)
         except RUN_ERRORS as failure:
+            if _shows_frames(failure, batching):
+                raise
             cause = reason(failure)
             log.info("The source does not run as %s: %s", reference.description, cause)
         else:
@@ -137,9 +167,14 @@ def _answered(run: Run, batching: Batching, request: Request, queries: Iterable[
     deadline, held = time.monotonic() + SECONDS, 0
     for count, query in enumerate(queries, 1):
         for row in filter(None, (query.request, query.milder)):
+            is_derived = query.is_derived or row is query.milder
             try:
-                example = _example(run, batching, request, replace(query, request=row, milder=None))
+                example = _example(
+                    run, batching, request, replace(query, request=row, milder=None, is_derived=is_derived)
+                )
             except (*RUN_ERRORS, InputError) as cause:
+                if _shows_frames(cause, batching):
+                    raise
                 log.info("%s is left out: %s", query.name, reason(cause))
                 continue
             if is_finite(example.answers):
@@ -148,6 +183,11 @@ def _answered(run: Run, batching: Batching, request: Request, queries: Iterable[
                 break
         if count >= _AT_LEAST and (time.monotonic() > deadline or held > _MAX_BYTES):
             return
+
+
+def _shows_frames(failure: Exception, batching: Batching) -> bool:
+    """Whether a single row got several, or none. That is an answer, and no refusal of the row."""
+    return isinstance(failure, NoBatchAxis) and batching.rows in (None, 1)
 
 
 def _bytes_in(values: np.ndarray) -> int:

@@ -33,6 +33,7 @@ class Query:
     origin: Literal["sample", "usual", "extreme"]  # "usual" is made up to be like what the model was trained on
     name: str = "A made-up example"
     milder: Batch | None = None  # what to ask instead, if the source refuses it
+    is_derived: bool = False  # whether it is made up, but has values from another row, which may be a sample
 
 
 def samples(verify: VerifySection, request: Request, count: int = MAX_SAMPLES) -> Iterator[Query]:
@@ -73,9 +74,9 @@ def completed(request: Request, queries: Sequence[Query], probe: Probe) -> list[
 
 def made_up(network: Network, request: Request, probe: Probe, ordinary: Batch) -> Iterator[Query]:
     """`ordinary` is a row that the source accepts."""
-    like = each_row(probe.trial.inputs)[0]
     for_the_model = {
-        alias: variety(network, alias, port, like[alias], probe.trial.sizes) for alias, port in request.ports.items()
+        alias: variety(network, alias, port, probe.like[alias], probe.trial.sizes)
+        for alias, port in request.ports.items()
     }
     for row in request.variety(for_the_model):
         # Integers are often lengths or indices, so one that is out of range must not cost the other inputs their turn.
@@ -93,6 +94,10 @@ def with_large_photos(ordinary: Batch) -> list[Query]:
     rng = np.random.default_rng(0)
     photos = [made_up_jpeg(rng, _PHOTO[0] // share, _PHOTO[1] // share) for share in (1, 1, 2)]
     return [
-        Query(ordinary | {alias: np.full(ordinary[alias].shape, np.array(photo, object)) for alias in images}, "usual")
+        Query(
+            ordinary | {alias: np.full(ordinary[alias].shape, np.array(photo, object)) for alias in images},
+            "usual",
+            is_derived=True,
+        )
         for photo in photos
     ]

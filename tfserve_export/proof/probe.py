@@ -19,6 +19,7 @@ from tfserve_export.graph.graph import PASS_THROUGH
 from tfserve_export.graph.hints import gains_batch_axis
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.sizing import USUAL_SIZE, Sizes, baked_batch_sizes, fitting_sizes, recurrent_sizes
+from tfserve_export.proof.frames import with_several_frames
 
 _MOST_BATCH_SIZES = 4
 _COPIES = PASS_THROUGH | {"Cast", "EnsureShape"}
@@ -28,6 +29,7 @@ _COPIES = PASS_THROUGH | {"Cast", "EnsureShape"}
 class Probe:
     batching: Batching
     trial: Trial  # with a batch axis on every input and output
+    like: Batch  # a row that it runs on, long enough for several frames where it gives any
 
 
 def declared_batching(network: Network, choice: str | int) -> Batching:
@@ -64,8 +66,11 @@ def padding_for(network: Network, alias: str) -> Padding:
     return Padding(value.item()) if value is not None and value.size == 1 else Padding()
 
 
-def probe(network: Network, given: Batch) -> Probe:
-    """Run the network on the `given` rows, making up the inputs that are not given."""
+def probe(network: Network, given: Batch, fixed: Collection[str] = ()) -> Probe:
+    """Run the network on the `given` rows, making up the inputs that are not given.
+
+    No request can change the size of the `fixed` inputs.
+    """
     probes, failures = [], []
     with Runner(network) as runner:
         for batching in _possible_batchings(network):
@@ -75,8 +80,8 @@ def probe(network: Network, given: Batch) -> Probe:
             except NothingRuns as cause:
                 failures.append(str(cause))
                 continue
-            probes.append(Probe(rows.batching, trial))
-            if len(rows.batching.stacked) < len(network.outputs):  # an output with a batch axis confirms it
+            probes.append(rows.grown(trial, fixed, keeps_trial=bool(given)))
+            if len(probes[-1].batching.stacked) < len(network.outputs):  # an output with a batch axis confirms it
                 return probes[-1]
     if probes:
         return probes[0]
@@ -133,6 +138,20 @@ class _RowByRow:
         padded = {alias: padding_for(self._network, alias) for alias in uneven} | dict(self._network.batching.padded)
         self.batching = replace(self.batching, stacked=frozenset(stacked), arranged=arranged, padded=padded)
         return self.batching.joined([self.batching.one_row_of(each) for each in results])
+
+    def grown(self, trial: Trial, fixed: Collection[str], *, keeps_trial: bool) -> Probe:
+        """What is known once the inputs are long enough for several frames."""
+        as_tried = Probe(self.batching, trial, each_row(trial.inputs)[0])
+        network = replace(self._network, batching=self.batching)
+        if not (longer := with_several_frames(network, self._run, trial.inputs, fixed)):
+            return as_tried
+        try:
+            outputs = self.answer(longer)
+        except RUN_ERRORS:
+            return as_tried
+        if not keeps_trial:
+            trial = replace(trial, inputs=longer, outputs=outputs)
+        return Probe(self.batching, trial, each_row(longer)[0])
 
     def _arrangement(self, values: np.ndarray) -> Arrangement | None:
         """Every row of the run was the same, so the right arrangement is the one in which they are."""

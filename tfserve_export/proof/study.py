@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 from itertools import chain, islice
 
 from tfserve_export.config.schema import SignatureSection, VerifySection
+from tfserve_export.core.errors import ExportError, InputError
 from tfserve_export.core.findings import Finding, ok, warning
 from tfserve_export.core.phrases import listing
-from tfserve_export.core.questions import Question
-from tfserve_export.graph.batching import Batching
+from tfserve_export.core.questions import OpenQuestions, Question
+from tfserve_export.graph.batching import Batching, NoBatchAxis
 from tfserve_export.graph.examples import Trial
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.nodes import node_name
@@ -20,9 +21,16 @@ from tfserve_export.passes.repair.precision import narrow_types
 from tfserve_export.proof import examples
 from tfserve_export.proof.compare import Standard
 from tfserve_export.proof.evidence import Evidence, gather
+from tfserve_export.proof.first_axis import first_axis_questions
 from tfserve_export.proof.padding import with_padding_proved
 from tfserve_export.proof.probe import declared_batching, declared_padding, probe
-from tfserve_export.proof.rows import settled_batching, with_uneven_outputs_padded, without_rows_that_break_a_batch
+from tfserve_export.proof.rows import (
+    require_rows_apart,
+    settled_batching,
+    with_uneven_outputs_padded,
+    without_rows_that_break_a_batch,
+)
+from tfserve_export.proof.sequences import without_empty_sequences
 from tfserve_export.proof.time_major import found_time_major, stated_time_major
 from tfserve_export.signature.heads.base import ModelOutputs
 from tfserve_export.signature.inputs import make_input
@@ -51,7 +59,37 @@ def study(
     verify: VerifySection,
     compute: str,
 ) -> Study:
-    """`batch` is `model.batch`, and `compute` is `optimize.compute`."""
+    """Learn how the source takes its rows, and record its answers to the examples.
+
+    `batch` is `model.batch`, and `compute` is `optimize.compute`.
+    """
+    if batch == "auto" and _takes_one_waveform(trained.network, settings):
+        batch = "add"
+    try:
+        return _study(trained, batch, settings, signature, verify, compute)
+    except OpenQuestions:
+        raise
+    except InputError as failure:
+        if not verify.samples or batch != "auto":
+            raise
+        # The samples may be right, and not fit only because the first axis was taken for a batch.
+        try:
+            _study(trained, batch, settings, signature, verify.model_copy(update={"samples": None}), compute)
+        except OpenQuestions:
+            raise
+        except ExportError:
+            pass
+        raise failure
+
+
+def _study(
+    trained: Trained,
+    batch: str | int,
+    settings: InputSettings,
+    signature: SignatureSection,
+    verify: VerifySection,
+    compute: str,
+) -> Study:
     network = run_passes(first_repairs(), trained.network)
     time_major = (
         stated_time_major(network) if batch == "time_major" else found_time_major(network) if batch == "auto" else None
@@ -68,22 +106,34 @@ def study(
     )
 
     first = examples.first_queries(verify, request)
-    probed = probe(network, examples.model_inputs(request, first))
+    probed = probe(network, examples.model_inputs(request, first), fixed=request.front.ports if request.front else ())
     network = replace(network, batching=probed.batching)
     request = replace(request, ports=network.batched_inputs())
     first = examples.completed(request, first, probed)
 
     ordinary = first[0].request
     photos = examples.with_large_photos(ordinary) if settings.fast_decode else []
-    evidence = gather(
-        chain(trained.references, _after_repairs(trained.network)),
-        probed.batching,
-        request,
-        first,
-        islice(examples.samples(verify, request), len(first), None),
-        chain(photos, examples.made_up(network, request, probed, ordinary)),
-    )
+    while True:
+        try:
+            evidence = gather(
+                chain(trained.references, _after_repairs(trained.network)),
+                network.batching,
+                request,
+                first,
+                islice(examples.samples(verify, request), len(first), None),
+                chain(photos, examples.made_up(network, request, probed, ordinary)),
+            )
+            break
+        except NoBatchAxis as found:
+            stacked = network.batching.stacked | {found.alias}
+            network = replace(network, batching=replace(network.batching, stacked=stacked))
+    evidence = without_empty_sequences(network, evidence)
     evidence = without_rows_that_break_a_batch(network, with_uneven_outputs_padded(network, evidence))
+    batching = settled_batching(network, evidence, batch)
+    if batch == "auto" and (questions := first_axis_questions(network, evidence, batching, verify.tolerance)):
+        # What the outputs mean depends on the answer, so the head has nothing to go on.
+        raise OpenQuestions(questions + (request.front.questions if request.front else []))
+    require_rows_apart(network, evidence, batching.mixing, batch, verify.tolerance)
     evidence, findings = with_padding_proved(network, evidence, verify.tolerance)
     served = replace(
         evidence.request, front=make_input(settings, as_declared) if settings.fast_decode else request.front
@@ -91,16 +141,17 @@ def study(
     findings += [_on_reference(evidence.reference), *_idle_inputs(network), *_weak_evidence(evidence)]
     if time_major and batch == "auto":
         message = (
-            f"Took {listing(sorted(time_major.time_major))} for time-major, so requests send it with the rows first."
+            f"{listing(sorted(time_major.time_major))} is time-major: the graph carries values along its first axis, "
+            "and keeps its second apart. Requests send it with the rows first"
         )
-        findings.append(warning("signature", message, "If that is right, model.batch=time_major says so."))
+        findings.append(ok("signature", message))
     if (narrow := narrow_types(network)) and compute == "own":
         message = f"The model computes in {listing(sorted(narrow))}, which most CPUs run much more slowly than float32."
         findings.append(warning("speed", message, "To serve on CPUs, set optimize=float32."))
     answers = [each.answers for each in evidence.examples]
     return Study(
         evidence,
-        settled_batching(network, evidence, batch, verify.tolerance),
+        batching,
         served,
         ModelOutputs(
             network, answers, trained.losses, [each.input_shapes for each in evidence.examples], served.tokens
@@ -110,6 +161,12 @@ def study(
         (served.front.findings if served.front else []) + findings,
         served.front.questions if served.front else [],
     )
+
+
+def _takes_one_waveform(network: Network, settings: InputSettings) -> bool:
+    """A sound is no single number, so an input with one axis has none for a batch."""
+    ranks = [len(port.shape or ()) for port in network.inputs.values()]
+    return settings.given.kind == "wav" and ranks == [1]
 
 
 def _after_repairs(network: Network) -> Iterator[Reference]:

@@ -30,8 +30,11 @@ def found_time_major(network: Network) -> Batching | None:
     stepped = [
         port for port in network.inputs.values() if len(port.shape or ()) > 1 and port.shape and port.shape[0] != 1
     ]
-    if not any(is_stepped_through(network, port.tensor) for port in stepped):
-        return None
+    return with_rows_second(network) if any(is_stepped_through(network, port.tensor) for port in stepped) else None
+
+
+def with_rows_second(network: Network) -> Batching | None:
+    """The time-major reading, if values meet along the first axis and not along the second."""
     try:
         batching = stated_time_major(network)
         probed = probe(replace(network, batching=batching), {})
