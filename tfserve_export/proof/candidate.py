@@ -6,7 +6,8 @@ from functools import partial
 
 from tfserve_export.core.findings import Finding, error, ok, warning
 from tfserve_export.core.phrases import counted, listing
-from tfserve_export.core.tensors import Batch, each_row
+from tfserve_export.core.tensors import Batch, each_row, shapes_of
+from tfserve_export.graph.examples import ROWS
 from tfserve_export.graph.execute import Runner
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.reference import NetworkReference
@@ -70,6 +71,16 @@ class Candidate:
             message = f"The export does not answer as its source: {'; '.join(faults)}."
             return error("parity", message, f"The fault is in {self._suspects()}. {REPORT_IT}")
         return self._passed(verdict)
+
+    def coverage(self) -> Finding:
+        """What the proof tried, and what it cannot see because the reference has it too."""
+        largest = max([min(max(len(self.source.groups()[0]), 2), ROWS), *self.network.batch_thresholds])
+        shapes = counted(len({shapes_of(each.query.request) for each in self.source.examples}), "shape")
+        return ok(
+            "covered",
+            f"requests of {shapes} in batches of up to {largest}, and every stored weight; "
+            "shared with the export, so not proved: the reading of the source's files, and the recipe",
+        )
 
     @property
     def _is_narrowed(self) -> bool:

@@ -68,7 +68,10 @@ def _is_same_mask(found: np.ndarray, expected: np.ndarray) -> bool:
 
 def _read(file: Path) -> dict[str, Any]:
     if not file.is_file():
-        raise InputError(f"{file} does not exist. Versions written by tfserve-export have one.")
+        raise InputError(
+            f"{file} does not exist. Versions written by tfserve-export have one, "
+            "unless the model takes no made-up row and verify.publish_samples is false."
+        )
     try:
         return codec.parse_object(file.read_bytes())
     except codec.RequestError as cause:
