@@ -36,6 +36,25 @@ def build(activation="hard_sigmoid"):
     return tf.keras.Sequential([tf.keras.Input([6], name="x"), tf.keras.layers.Dense(3, activation, name="y")])
 
 
+class Gate(tf.keras.layers.Layer):
+    def build(self, shape):
+        self.gain = self.add_weight(name="gain", shape=shape[-1:], initializer="uniform")
+        self.offset = tf.Variable(tf.ones(shape[-1:]), name="offset")
+
+    def call(self, x, training):
+        return x if training else x * self.gain + self.offset
+
+
+class Squash(tf.keras.layers.Layer):
+    def call(self, x):
+        return tf.keras.activations.hard_sigmoid(x)
+
+
+def ending_in(kind):
+    x = tf.keras.Input([6], name="x")
+    return tf.keras.Model(x, globals()[kind]()(tf.keras.layers.Dense(3)(x)))
+
+
 class Net(tf.keras.Model):
     def __init__(self):
         super().__init__()
@@ -113,6 +132,28 @@ def test_weights_and_an_unchanged_builder(export, target, file):
 
 
 @pytest.mark.slow
+def test_an_own_layer_keeps_the_order_of_its_variables(export):
+    model = as_in_training(BUILDER)["ending_in"]("Gate")
+    model.save("m.keras")
+    assert_answers_as(export("source=m.keras", "model.code=[mine.py]"), model, X)
+
+
+@pytest.mark.slow
+def test_a_layer_that_requires_training_is_told_so_beside_a_checkpoint(export):
+    model = as_in_training(BUILDER)["ending_in"]("Gate")
+    model.save_weights("run/ckpt")
+    builder = {"_target_": "mine.ending_in", "kind": "Gate"}
+    assert_answers_as(export(source="run/ckpt", input={"shape": [6]}, model=builder), model, X)
+
+
+@pytest.mark.slow
+def test_undated_weights_are_asked_about_where_an_own_layer_differs(export):
+    as_in_training(BUILDER)["ending_in"]("Squash").save_weights("m.weights.h5")
+    builder = {"_target_": "mine.ending_in", "kind": "Squash"}
+    assert "model.written_for" in asked(export, source="m.weights.h5", model=builder)
+
+
+@pytest.mark.slow
 def test_a_checkpoint_of_keras_3_keeps_its_builder_on_keras_3(export):
     model = as_in_training(BUILDER, keras)["build"]()
     tf.train.Checkpoint(model=model).write("run/ckpt")
@@ -141,7 +182,6 @@ def test_a_builder_that_runs_only_on_keras_3_is_not_given_keras_2_weights_in_sil
     as_in_training(BUILDER)["build"]().save_weights("w.h5")
     Path("mine.py").write_text(BUILDER + "\ntf.keras.layers.RMSNormalization\n")
     assert "model.written_for" in asked(export, source="w.h5", model={"_target_": "mine.build"})
-    Path("mine.py").write_text(BUILDER + "\ntf.keras.layers.RMSNormalization\n")
     with pytest.raises(InputError, match="RMSNormalization"):
         export(source="w.h5", model={"_target_": "mine.build", "written_for": "keras2"})
 

@@ -24,8 +24,8 @@ X = 2 * random(5, 4)
 BUILDER = """
 import {library} as keras
 
-def build(blocks=3):
-    layers = [keras.layers.Dense(4, "tanh", name=f"block_{{n}}") for n in range(blocks)]
+def build(blocks=3, name="block"):
+    layers = [keras.layers.Dense(4, "tanh", name=f"{{name}}_{{n}}") for n in range(blocks)]
     base = keras.Sequential([keras.Input([4]), *layers], name="base")
     return keras.Sequential([keras.Input([4], name="x"), base, keras.layers.Dense(2, name="y")])
 
@@ -87,8 +87,8 @@ def test_adapted_boundaries(export, library, file):
     assert_answers_as(export(source=file), model)
 
 
-def with_vocabulary(library, words):
-    lookup = library.layers.StringLookup(name="words")
+def with_vocabulary(library, words, **settings):
+    lookup = library.layers.StringLookup(name="words", **settings)
     lookup.adapt(words)
     model = chain(library, [1], lookup, library.layers.Embedding(9, 2), dtype="string")
     model.save("m.keras")
@@ -108,6 +108,18 @@ def test_a_token_that_was_saved_as_two_is_refused(export, library):
     with_vocabulary(library, ["Bern", "Bern", "New\nYork", "Aarau"])
     with pytest.raises(InputError, match="words has 4 tokens, but its file has 5 lines"):
         export(source="m.keras")
+
+
+@LIBRARIES
+def test_a_vocabulary_that_is_padded_or_goes_into_a_builder_is_counted_too(export, builder, library):
+    padded = {"output_mode": "multi_hot", "max_tokens": 8, "pad_to_max_tokens": True}
+    model = with_vocabulary(library, ["Bern", "Bern", "Zug"], **padded)
+    assert_answers_as(export(source="m.keras"), model, np.array([["Zug"], ["?"]], object))
+    builder(library)
+    for settings, architecture in ((padded, {}), ({}, {"_target_": "nets.words"})):
+        with_vocabulary(library, ["Bern", "Bern", "New\nYork", "Aarau"], **settings)
+        with pytest.raises(InputError, match="has 4 tokens, but its file has 5 lines"):
+            export(source="m.keras", model=architecture)
 
 
 @LIBRARIES
@@ -145,6 +157,8 @@ def test_a_partly_frozen_base_keeps_its_order(export, builder, library, save):
     model.get_layer("base").get_layer("block_0").trainable = False
     getattr(model, save)("m.h5")
     assert_answers_as(export(source="m.h5", model={"_target_": "nets.build"}), model)
+    with pytest.raises(InputError, match="base seem to have been frozen"):
+        export(source="m.h5", model={"_target_": "nets.build", "name": "renamed"})
 
 
 @LIBRARIES

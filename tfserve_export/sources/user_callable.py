@@ -26,7 +26,7 @@ def call_target(
     name, arguments = section.target or "", section.arguments
     x = next(iter(inputs.values())) if len(inputs) == 1 else inputs
     target = code.resolved("model._target_", name)
-    with running(f"model._target_: {name}"):
+    with running(f"model._target_: {name}"), _keras_2_inference():
         if not _can_bind(target, arguments):
             return target(x, **arguments), {}
         model = target(**arguments)
@@ -58,6 +58,18 @@ def keras_2_left_as_it_is() -> Iterator[None]:
         for each, before in bases.items():
             if each.__bases__ != before:
                 each.__bases__ = before
+
+
+@contextmanager
+def _keras_2_inference() -> Iterator[None]:
+    """In a graph, Keras 2 passes no `training` to the layers of a model under construction, which some require."""
+    calls = sys.modules.get("tf_keras.src.engine.base_layer_utils")
+    state = calls.call_context()._state if calls else {}
+    before, state["training"] = state.get("training"), False
+    try:
+        yield
+    finally:
+        state["training"] = before
 
 
 def _is_of_keras_2(model: Any) -> bool:

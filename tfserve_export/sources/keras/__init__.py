@@ -22,7 +22,7 @@ from tfserve_export.sources.locate import Location
 from tfserve_export.sources.source import Source
 from tfserve_export.sources.user_callable import made_by_target
 from tfserve_export.sources.user_code import UserCode, running
-from tfserve_export.sources.written_for import first_that_runs
+from tfserve_export.sources.written_for import code_for, first_that_runs
 
 log = logging.getLogger(__name__)
 
@@ -36,9 +36,7 @@ def read_keras_source(location: Location, section: ModelSection, given: InputSec
 def _read(location: Location, saved: SavedKeras, section: ModelSection, given: InputSection, code: UserCode) -> Source:
     kind = f"Keras {saved.version} file"
     if section.target and library_of(model := made_by_target(section, code)):
-        source = as_source(location, kind, _filled(model, saved, section, given), {}, None)
-        source.questions += questions_on_builder(model, saved, section)
-        return source
+        return _from_builder(model, location, kind, saved, section, given)
     if saved.config is None or section.is_built:
         return Source(location, kind, store=weights_store(saved))
     rebuilt = rebuild(saved, section, code, _shapes_by_layer(section, given))
@@ -55,6 +53,18 @@ def _read(location: Location, saved: SavedKeras, section: ModelSection, given: I
     source = as_source(location, kind, traced, averaged, saved.loss, reference_model=as_saved, shared=shared)
     source.unstated = {name: traced.layer_calls.get(name, []) for name in rebuilt.unstated}
     source.questions += rebuilt.upgraded.questions
+    return source
+
+
+def _from_builder(
+    model: Any, location: Location, kind: str, saved: SavedKeras, section: ModelSection, given: InputSection
+) -> Source:
+    def on_keras_2() -> Traced:
+        return _filled(made_by_target(section, code_for("keras2", section)), saved, section, given)
+
+    traced = _filled(model, saved, section, given)
+    source = as_source(location, kind, traced, {}, None)
+    source.questions += questions_on_builder(model, traced, saved, section, on_keras_2)
     return source
 
 

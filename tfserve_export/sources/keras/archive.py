@@ -28,14 +28,15 @@ _QUANTISABLE = ("Dense", "EinsumDense", "Embedding")
 _ADVICE = "Use the weights that were saved with this model."
 
 
-def load_state(keras: Any, model: Any, saved: SavedKeras) -> None:
+def load_state(keras: Any, model: Any, saved: SavedKeras, *, is_rebuilt: bool) -> None:
+    """`is_rebuilt` says that the model was made from the file's own config."""
     with saved.weights() as file, _assets(saved) as assets:
         groups = _groups(file)
         folders = {each.parent.relative_to(assets).as_posix() for each in assets.rglob("*") if each.is_file()}
         places = _places(keras, model, groups, folders)
         placed = set(map(id, places.values()))
         absent = [each for each in model._flatten_layers() if id(each) not in placed]
-        sizes = _vocabulary_sizes(saved)
+        sizes = _vocabulary_sizes(saved, is_by_name=is_rebuilt)
         for path, part in places.items():
             with _loading(part):
                 _load_variables(part, {key: _array(each) for key, each in groups.get(path, {}).items()})
@@ -113,7 +114,7 @@ def _for_int8(layer: Any, arrays: dict[str, np.ndarray]) -> dict[str, np.ndarray
     return arrays | {last: arrays[last].reshape(scale.shape)}
 
 
-def _load_assets(part: Any, folder: Path, sizes: Mapping[str, int]) -> None:
+def _load_assets(part: Any, folder: Path, sizes: Mapping[str, set[int]]) -> None:
     if not hasattr(part, "load_assets"):
         return
     if not part.load_assets.__module__.endswith((".index_lookup", ".text_vectorization")):
@@ -121,16 +122,18 @@ def _load_assets(part: Any, folder: Path, sizes: Mapping[str, int]) -> None:
         return
     lookup = getattr(part, "_lookup_layer", part)
     if lookup.input_vocabulary is None:
-        load_vocabulary(lookup, folder / "vocabulary.txt", part.name, sizes.get(part.name))
+        stated = sizes.get(part.name) or set().union(*sizes.values())
+        load_vocabulary(lookup, folder / "vocabulary.txt", part.name, stated)
 
 
-def _vocabulary_sizes(saved: SavedKeras) -> dict[str, int]:
-    """By layer, where no other has its name."""
+def _vocabulary_sizes(saved: SavedKeras, *, is_by_name: bool) -> dict[str, set[int]]:
+    """By layer. A builder's layers need not have the names that they were saved with, so it gets all under none."""
     sizes: dict[str, set[int]] = {}
     for entry in entries(saved.config):
-        if isinstance(settings := entry.get("config"), dict) and isinstance(settings.get("vocabulary_size"), int):
-            sizes.setdefault(str(settings.get("name")), set()).add(settings["vocabulary_size"])
-    return {name: each.pop() for name, each in sizes.items() if len(each) == 1}
+        settings = entry["config"] if isinstance(entry.get("config"), dict) else {}
+        if isinstance(size := settings.get("vocabulary_size"), int) and size:
+            sizes.setdefault(str(settings.get("name")) if is_by_name else "", set()).add(size)
+    return sizes
 
 
 @contextmanager

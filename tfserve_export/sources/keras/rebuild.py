@@ -17,7 +17,7 @@ from tfserve_export.sources.keras import old
 from tfserve_export.sources.keras.archive import load_state
 from tfserve_export.sources.keras.lambdas import entries, restate_lambdas, usual_names
 from tfserve_export.sources.keras.old.changes import ATTENTIONS, MERGES, may_have_masks
-from tfserve_export.sources.keras.old.configs import WeightsMisfit, layer_entries
+from tfserve_export.sources.keras.old.configs import MODELS, WeightsMisfit, inner_entries, layer_entries
 from tfserve_export.sources.keras.old.weights import load_weights as load_legacy_weights
 from tfserve_export.sources.keras.saved import SavedKeras
 from tfserve_export.sources.keras.screen import NeedsCode, screened, unknown_names
@@ -88,14 +88,14 @@ def _first_failure(failure: Exception) -> Exception:
     return failure
 
 
-def load_weights(model: Any, saved: SavedKeras) -> None:
+def load_weights(model: Any, saved: SavedKeras, *, is_rebuilt: bool = False) -> None:
     """Into a model that has been built already."""
     keras = library_of(model)
     if saved.form == "legacy HDF5":
         with saved.weights() as file:
             load_legacy_weights(model, file, is_keras_3=keras.__name__ == "keras")
     else:
-        load_state(keras, model, saved)
+        load_state(keras, model, saved, is_rebuilt=is_rebuilt)
     require_vocabularies(model, saved.file)
 
 
@@ -155,7 +155,7 @@ def _load(keras: Any, saved: SavedKeras, config: dict[str, Any], objects: dict[s
         model = _built_by_keras_2(keras, config, objects, is_archive=saved.form == "archive", trust=trust)
     else:
         model = _built_by_keras_3(keras, config, objects, trust=trust)
-    load_weights(model, saved)
+    load_weights(model, saved, is_rebuilt=True)
     return _as_model(keras, model, saved)
 
 
@@ -166,6 +166,7 @@ def _built_by_keras_2(
     with keras.utils.custom_object_scope(objects), saving.serialization_lib.SafeModeScope(not trust):
         if not is_archive:
             return keras.models.model_from_json(json.dumps(config), objects)
+        _leave_building_to_the_call(keras, config, objects)
         switch = saving.saving_lib._SAVING_V3_ENABLED  # by which its layers know the form of their configs
         before, switch.value = getattr(switch, "value", False), True
         try:
@@ -173,6 +174,15 @@ def _built_by_keras_2(
                 return keras.saving.deserialize_keras_object(config, objects, safe_mode=not trust)
         finally:
             switch.value = before
+
+
+def _leave_building_to_the_call(keras: Any, config: dict[str, Any], objects: Mapping[str, Any]) -> None:
+    """Keras 2 builds a layer of the user's from its config and again at its call, which reorders its variables."""
+    for model in entries(config):
+        for layer in inner_entries(model) if model["class_name"] in MODELS else ():
+            build = getattr(objects.get(layer["class_name"]), "build_from_config", None)
+            if build is keras.layers.Layer.build_from_config:
+                layer.pop("build_config", None)
 
 
 def _built_by_keras_3(keras: Any, config: dict[str, Any], objects: dict[str, Any], *, trust: bool) -> Any:

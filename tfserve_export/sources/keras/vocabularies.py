@@ -3,6 +3,7 @@
 Keras joins the tokens with line feeds, in text mode, and its own reader also splits or drops other line ends.
 """
 
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +14,16 @@ from tfserve_export.core.errors import InputError
 _REMEDY = "Pass the tokens to the layer as vocabulary=, which is saved exactly, or export the model from memory."
 
 
-def load_vocabulary(lookup: Any, file: Path, name: str, size: int | None) -> None:
-    """`name` and `size` are what the config states for the layer."""
+def load_vocabulary(lookup: Any, file: Path, name: str, sizes: Collection[int]) -> None:
+    """`sizes` are those that the config states for the layer, or for any layer where names do not tell which it is."""
     try:
         text = file.read_bytes().decode()
     except UnicodeDecodeError as cause:
         message = f"The vocabulary of {name} is in the encoding of the machine that saved it, which is not UTF-8."
         raise InputError(f"{message} {_REMEDY}") from cause
-    tokens: list[Any] = _tokens(text, size, lookup.mask_token)
-    if size and len(tokens) != size and not lookup.pad_to_max_tokens:
+    tokens: list[Any] = _tokens(text, max(sizes, default=None), lookup.mask_token)
+    if sizes and len(tokens) not in sizes:
+        size = min(sizes, key=lambda each: abs(each - len(tokens)))
         raise InputError(
             f"The vocabulary of {name} has {size} tokens, but its file has {len(tokens)} lines. "
             f"Keras saves a token with a line break in it as several, which cannot be told apart. {_REMEDY}"

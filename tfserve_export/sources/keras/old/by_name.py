@@ -25,6 +25,18 @@ def in_stored_order(variables: list[Any], stored: list[NamedArray]) -> list[Any]
     return None
 
 
+def is_out_of_order(stored: list[NamedArray]) -> bool:
+    """Whether arrays of one shape come in another order than their layers were made in, as a frozen layer's do."""
+    for family in _families([name for name, _ in stored], slice(-2, None)).values():
+        last_by_shape: dict[tuple[int, ...], int] = {}
+        for _, place in family:
+            shape = stored[place][1].shape
+            if place < last_by_shape.get(shape, 0):
+                return True
+            last_by_shape[shape] = place
+    return False
+
+
 def _families(names: list[str], scopes: slice) -> dict[tuple[str, ...], _Family]:
     """Names that differ only in the numbers that Keras appends."""
     families = defaultdict(list)

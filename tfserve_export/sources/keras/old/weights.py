@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfserve_export.core.errors import InputError
-from tfserve_export.sources.keras.old.by_name import in_stored_order
+from tfserve_export.sources.keras.old.by_name import in_stored_order, is_out_of_order
 from tfserve_export.sources.keras.old.configs import WeightsMisfit
 from tfserve_export.sources.keras.old.hdf5 import NamedArray, arrays_by_layer, arrays_of_model, weights_release
 from tfserve_export.sources.keras.old.release import KerasRelease
@@ -56,6 +56,11 @@ def _variables_for(layer: Any, stored: list[NamedArray]) -> list[Any]:
         raise _misfit(layer, f"it has {len(variables)} weights and the file {len(stored)}")
     if by_name := in_stored_order(variables, stored):
         return by_name
+    if is_out_of_order(stored) and all(inner.trainable for inner in _layers_within(layer)):
+        raise WeightsMisfit(
+            f"Some layers of {layer.name} seem to have been frozen when it was saved, which changes the order of their "
+            "weights, and their names in the file are not those in the model. Name or freeze them as they were then."
+        )
     return variables if _roles_agree(variables, stored) else _other_order(layer, stored)
 
 
