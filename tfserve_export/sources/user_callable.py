@@ -65,11 +65,12 @@ def _keras_2_inference() -> Iterator[None]:
     """In a graph, Keras 2 passes no `training` to the layers of a model under construction, which some require."""
     calls = sys.modules.get("tf_keras.src.engine.base_layer_utils")
     state = calls.call_context()._state if calls else {}
-    before, state["training"] = state.get("training"), False
+    before = dict(state)
+    state.update(training=False, call_context_args={"training": False})  # releases of tf_keras read one or the other
     try:
         yield
     finally:
-        state["training"] = before
+        state.update(before)
 
 
 def _is_of_keras_2(model: Any) -> bool:
