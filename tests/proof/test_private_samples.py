@@ -44,13 +44,21 @@ def test_made_up_rows_are_published(export, cli, setting):
     assert cli("check", result.path)[0] == 0
 
 
+def test_recorded_requests_are_not_published(export):
+    source, x = save_model(lambda: ({"x": (x := rows())}, {"y": x * 2})), np.full((3, 3), NUMBER, np.float32)
+    np.savez("recorded.npz", in_x=x, out_y=x * 2)
+    result = export("verify.expected=recorded.npz", source=source)
+    assert "your own replies check" in messages(result.checks, "ok")
+    assert not leaks(result)
+
+
 def test_samples_are_published_on_request(export):
     samples = write_samples(x=[NUMBER] * 3, number=ID, name=NAME)
     result = export(samples, "verify.publish_samples=true", source=save_model(with_every_type))
     assert leaks(result) == ["sample_request.json", "tf_serving_warmup_requests"]
 
 
-def test_made_up_rows_that_borrow_from_a_sample_are_not_published(export):
+def test_made_up_rows_that_borrow_from_a_sample_are_not_published(export, cli):
     def build():
         x, number = rows(), v1.placeholder(tf.int64, [None])
         return {"x": x, "number": number}, {"y": x * tf.gather([2.0], tf.abs(number // 10**6 - 918)[:, None])}
@@ -58,6 +66,8 @@ def test_made_up_rows_that_borrow_from_a_sample_are_not_published(export):
     result = export(write_samples(x=[NUMBER] * 3, number=ID), source=save_model(build))
     assert not leaks(result)
     assert "no sample request" in messages(result.checks, "warning")
+    code, out, _ = cli("+recipe=mine", "verify.samples=mine.jsonl")
+    assert (code, "sample_request.json" in out) == (0, False)
 
 
 def test_a_signature_that_is_kept_has_no_samples(export):

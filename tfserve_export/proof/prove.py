@@ -138,7 +138,8 @@ class Prover:
         parity = list(map(Candidate.parity, candidates, replies)) + stored
         if has_errors(parity):
             raise CheckFailed(checks + parity)
-        checks = [*map(_put_down_to_rounding, checks), *parity, candidate.coverage(), *quality]
+        coverage = candidate.coverage(has_own_replies=bool(self.verify.expected or self.verify.reference))
+        checks = [*map(_put_down_to_rounding, checks), *parity, coverage, *quality]
         if not self._publishable(candidate):
             checks.append(_NOTHING_TO_PUBLISH)
         if has_errors(checks):
