@@ -41,7 +41,7 @@ def show_export(export: Export) -> None:
 
 def _next_steps(export: Export, version: Place, store: VersionStore) -> Iterator[str]:
     target, path = export.config["target"], short(version)
-    if isinstance(path, Path):
+    if isinstance(path, Path) and (path / layout.SAMPLE_REQUEST).is_file():
         yield from ("# Try it", command("predict", path, path / layout.SAMPLE_REQUEST))
     else:
         yield from ("# See what is published", command("versions", store.place))
@@ -52,7 +52,7 @@ def _next_steps(export: Export, version: Place, store: VersionStore) -> Iterator
     yield "# Serve it"
     yield from (f"# {note}" for note in serving_notes(store.place))
     yield from serving_commands(store.place, target["version"], configured_path)
-    if isinstance(path, Path):
+    if isinstance(path, Path) and (path / layout.SAMPLE_REQUEST).is_file():
         yield from ("# Ask it", curl_command(path, export.name))
     if isinstance(path, Path) and target["platform"] == "vertex":
         options = ("--project", "PROJECT", "--region", "REGION", "--bucket", "BUCKET", "--dry-run")
