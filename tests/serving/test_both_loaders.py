@@ -48,6 +48,7 @@ INPUTS = {
     "text": ((None, 6), {"input": {"vocab": "vocab.txt", "lowercase": True}}),
     "wav": ((None, 64), {"input": {"sample_rate": 8000}}),
 }
+DETECTOR = "k=3", "axis=last", "box_format=corners", "objectness=false", "activation=sigmoid"
 HEADS = {
     "raw": ((3,), ["labels.names=[a,b,c]"]),
     "top_k": ((3,), ["labels.names=[a,b,c]", "output.k=2"]),
@@ -55,7 +56,7 @@ HEADS = {
     "regression": ((1,), []),
     "multi_label": ((3,), []),
     "embedding": ((3,), []),
-    "detection": ((5, 7), ["output.k=3"]),
+    "detection": ((20, 7), [f"output.{each}" for each in DETECTOR]),
     "segmentation": ((4, 4, 3), ["labels.names=[a,b,c]"]),
 }
 
@@ -103,6 +104,51 @@ def test_the_tables_of_keras_layers(export):
     model = keras.Model(text, keras.layers.LSTM(2, name="y")(keras.layers.Embedding(4, 3, mask_zero=True)(tokens)))
     model.save("m.keras")
     np.testing.assert_allclose(in_both(export("source=m.keras"), x=WORDS)["y"], model(tf.constant(WORDS)), atol=1e-6)
+
+
+def filled(table):
+    table.insert(["teal", "ochre"], tf.constant([1, 2], tf.int64))
+    return table
+
+
+def static():
+    return tf.lookup.KeyValueTensorInitializer(["crimson", "teal", "ochre"], tf.range(3, dtype=tf.int64))
+
+
+TABLES = {
+    "mutable": lambda: filled(tf.lookup.experimental.MutableHashTable(tf.string, tf.int64, 3)),
+    "dense": lambda: filled(tf.lookup.experimental.DenseHashTable(tf.string, tf.int64, 3, "", "$")),
+    "with a bucket": lambda: tf.lookup.StaticVocabularyTable(static(), 1),
+}
+
+
+@pytest.mark.parametrize("is_in_a_loop", [False, True])
+@pytest.mark.parametrize("kind", TABLES)
+def test_every_kind_of_table(export, kind, is_in_a_loop):
+    module = tf.Module()
+    module.table = TABLES[kind]()
+
+    def ids(x):
+        lookup = module.table.lookup
+        return {"y": tf.map_fn(lookup, x, fn_output_signature=tf.int64) if is_in_a_loop else lookup(x)}
+
+    signature = tf.function(ids, autograph=False).get_concrete_function(tf.TensorSpec([None], tf.string, "x"))
+    tf.saved_model.save(module, "theirs", signature)
+    assert in_both(export("source=theirs"), x=WORDS)["y"].tolist() == [1, 3, 2]
+
+
+def test_a_table_of_tensorflow_0(export):
+    """Its ops take a reference to the table, where later ones take a resource."""
+
+    def build():
+        table = tf.raw_ops.HashTable(key_dtype=tf.string, value_dtype=tf.int64)
+        fill = tf.raw_ops.InitializeTable(table_handle=table, keys=["teal", "ochre"], values=np.int64([1, 2]))
+        v1.add_to_collection(v1.GraphKeys.TABLE_INITIALIZERS, fill)
+        x = v1.placeholder(tf.string, [None])
+        return {"x": x}, {"y": tf.raw_ops.LookupTableFind(table_handle=table, keys=x, default_value=np.int64(3))}
+
+    source = save_model(build, main_op=v1.tables_initializer)
+    assert in_both(export(source=source), x=WORDS)["y"].tolist() == [1, 3, 2]
 
 
 def test_merged_signatures_with_tables_and_shared_weights(export):

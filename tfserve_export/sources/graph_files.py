@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import tensorflow as tf
 from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.framework.variable_pb2 import VariableDef
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
@@ -9,7 +10,7 @@ from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tfserve_export.graph.files import collection, declared_assets, init_ops, read_meta_graphs, read_proto, whole_graph
 from tfserve_export.graph.graph import Graph
 from tfserve_export.graph.inline import inline_calls
-from tfserve_export.graph.nodes import canonical, node_name, output_index
+from tfserve_export.graph.nodes import attr, canonical, node_name, output_index
 from tfserve_export.graph.screen import VARIABLES
 from tfserve_export.sources.keras.metadata import saved_losses
 from tfserve_export.sources.locate import Location
@@ -72,7 +73,16 @@ def _follow_saver(source: Source, restore_op: str) -> None:
         elif node.op.startswith("LookupTableImport") and source.store:
             for index in (1, 2):
                 if (saved := _restored_from(graph, node.input[index])) and saved.name in source.store.shapes:
-                    graph.edit(node.name).input[index] = graph.add_const(saved.name, source.store.read(saved.name, ""))
+                    entries = graph.add_const(saved.name, source.store.read(saved.name, ""))
+                    graph.edit(node.name).input[index] = _with_rank_hidden(graph, entries) if index == 1 else entries
+
+
+def _with_rank_hidden(graph: Graph, keys: str) -> str:
+    """A dense table saves its keys as a matrix. Its kernel takes that back, but shape inference demands a vector."""
+    if len(attr(graph[keys], "value").tensor.tensor_shape.dim) == 1:
+        return keys
+    dtype, any_shape = attr(graph[keys], "dtype"), tf.TensorShape(None)
+    return graph.add(f"{node_name(keys)}/any_rank", "PlaceholderWithDefault", keys, dtype=dtype, shape=any_shape)
 
 
 def _restored_from(graph: Graph, tensor: str) -> SavedAs | None:
