@@ -130,6 +130,12 @@ def test_a_row_that_gives_several_only_for_unseen_values_fails_the_request(expor
         served(path, x=[[77, 1, 2], [77, 3, 4]])
 
 
+def test_a_list_of_what_each_row_holds_meets_no_question(export):
+    source = source_of(lambda x: tf.boolean_mask(x, x > 0.4), [None, 3])
+    reply = served(export(source=source).path, x=[[9, 0, 7], [0, 5, 0]])
+    assert (reply["y"].tolist(), reply["y_lengths"].tolist()) == ([[9, 7], [5, 0]], [2, 1])
+
+
 def test_an_output_that_only_unusual_rows_lengthen_says_how_much_is_real(export):
     source = source_of(lambda x: tf.where(x[0] > 5)[None, :, 0], [1, 3])
     reply = served(export(source=source).path, x=[[9, 0, 9], [9, 0, 0], [0, 0, 0]])

@@ -127,7 +127,7 @@ class _Observed:
     def _is_rearranged(self, alias: str) -> bool:
         """Sorted values can be compared whichever axis holds the rows."""
         values = self.together[alias]
-        if alias in self._padded or not values.size:
+        if not values.size:
             return False
         alone = np.concatenate([each[alias].ravel() for each in self._alone])
         return self._are_alike(np.sort(values, None).repeat(self._copies), np.sort(alone))
