@@ -16,9 +16,9 @@ Arrangement = Literal["time-major", "flat by row", "flat by step"]
 class NoBatchAxis(ValueError):
     """An output that was thought to have a row for each that is fed has not."""
 
-    def __init__(self, alias: str, rows: int) -> None:
+    def __init__(self, alias: str, rows: int, *, is_empty: bool) -> None:
         super().__init__(f"{alias} does not have one row for each of the {rows} that were fed")
-        self.alias = alias
+        self.alias, self.is_empty = alias, is_empty
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,7 @@ class Batching:
         for alias, values in results.items():
             values = rows_first(values, self.arranged.get(alias), rows)
             if alias not in self.stacked and values.shape[:1] != (rows,):
-                raise NoBatchAxis(alias, rows)
+                raise NoBatchAxis(alias, rows, is_empty=values.shape[:1] == (0,))
             answers[alias] = values[np.newaxis] if alias in self.stacked else values[:1]
             if alias in self.padded and self.padded[alias].has_lengths:
                 answers[alias + LENGTHS] = length_of(answers[alias])

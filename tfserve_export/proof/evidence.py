@@ -187,7 +187,10 @@ def _answered(run: Run, batching: Batching, request: Request, queries: Iterable[
 
 def _shows_frames(failure: Exception, batching: Batching) -> bool:
     """Whether a single row got several, or none. That is an answer, and no refusal of the row."""
-    return isinstance(failure, NoBatchAxis) and batching.rows in (None, 1)
+    if not isinstance(failure, NoBatchAxis):
+        return False
+    # Sparse ops drop an empty row from the end of a free batch, which says nothing of frames.
+    return batching.rows == 1 or (batching.rows is None and not failure.is_empty)
 
 
 def _bytes_in(values: np.ndarray) -> int:
