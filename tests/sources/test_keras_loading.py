@@ -199,6 +199,13 @@ def test_the_random_crop_of_keras_2(export, side):
     assert_answers_as(export(source="m.h5"), lambda x: model(x, training=False), random(2, 6, 6, 3))
 
 
+def test_a_random_crop_that_is_kept_on_is_still_refused(export):
+    crop = tf_keras.layers.RandomCrop(4, 4)
+    chain(tf_keras, [None, None, 3], lambda x: crop(x, training=True)).save("m.h5")
+    with pytest.raises(CheckFailed, match="andom"):
+        export(source="m.h5")
+
+
 def test_a_file_from_windows(export):
     def with_backslashes(member):
         with h5py.File(member, "r+") as file:
@@ -234,7 +241,7 @@ def test_a_setting_that_keras_lacks_is_named_and_asks_for_no_code(export, librar
 def test_a_wrong_stand_in_is_caught_where_keras_needs_none(export, monkeypatch):
     chain(keras, [4], keras.layers.Softmax()).save("m.keras")
     relabel("m.keras", "3.8.0")
-    assert "shares" not in messages(export(source="m.keras").checks, "ok")
+    assert "how softmax" not in messages(export(source="m.keras").checks, "ok")
     monkeypatch.setattr(keras_3_layers._AdditiveSoftmax, "call", lambda _, inputs, mask=None: tf.sigmoid(inputs))
     with pytest.raises(CheckFailed, match="parity"):
         export(source="m.keras")

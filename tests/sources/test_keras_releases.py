@@ -34,7 +34,7 @@ def input_for(value, inputs, taken):
     [
         *("1.2.2.h5", "1.2.2_theano.h5", "sequential_merge.json", "2.2.4.h5", "cudnn.h5", "2.8.h5"),
         *("3.0.5.keras", "3.0.5_augmented.keras", "3.4.1.h5", "sequential_text.keras", "3.8.0.keras"),
-        *("3.3.3_random_crop.keras", "3.6.0_random_crop.keras"),
+        *("2.13.1.keras", "2.14.0.keras", "3.3.3_random_crop.keras", "3.6.0_random_crop.keras"),
     ],
 )
 def test_the_export_answers_as_the_release_did(export, file):
