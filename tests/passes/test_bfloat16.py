@@ -152,7 +152,9 @@ def test_a_class_that_turns_counts_unless_it_was_nearly_a_tie(export, tmp_path, 
     (tmp_path / "rows.jsonl").write_text(3 * (json.dumps({"x": [16, 16 + lead, 15]}) + "\n"))
     recipe = model(lambda x: tf.clip_by_value(tf.abs(tf.abs(x @ same) @ same) @ same, 15, 16.5), (3,))
     try:
-        checks = export(BFLOAT16, "verify.samples=rows.jsonl", "labels.names=[a,b,c]", **recipe).checks
+        checks = export(
+            BFLOAT16, "verify.samples=rows.jsonl", "labels.names=[a,b,c]", "output.given=logits", **recipe
+        ).checks
     except CheckFailed as failure:
         checks = failure.findings
     assert f"the best class on 3 of 3 examples; {changed} of 3 answers changed" in " ".join(map(str, checks))

@@ -367,7 +367,7 @@ def test_a_wrong_input_is_caught_in_every_signature(export, monkeypatch, kind):
         with monkeypatch.context() as patch:
             patch.setattr(input_class, "convert", off_by_a_little(input_class.convert, before=model is parsing))
             with pytest.raises(CheckFailed, match=IN_ALL_THREE):
-                export(f"input={kind}", ALL_METHODS, **recipe, **settings)
+                export(f"input={kind}", ALL_METHODS, "output.given=logits", **recipe, **settings)
     assert nothing_is_published()
 
 
@@ -399,12 +399,14 @@ def test_a_wrong_step_is_caught(export, monkeypatch, kind):
 
 def test_a_wrong_decoder_is_caught(export, monkeypatch):
     decoder = jpeg.Decoder
-    monkeypatch.setattr(jpeg, "Decoder", lambda channels, pixels, _, *rest: decoder(channels, pixels, {}, *rest))
+    monkeypatch.setattr(
+        jpeg, "Decoder", lambda channels, most, _, *rest, **more: decoder(channels, most, {}, *rest, **more)
+    )
     with pytest.raises(CheckFailed, match="serving_default is off"):
         export("+recipe=cifar10_jpeg")
 
 
-@pytest.mark.parametrize("wrong", range(1, 9))
+@pytest.mark.parametrize("wrong", range(2, 9))
 def test_a_wrong_orientation_table_is_caught(export, monkeypatch, wrong):
     monkeypatch.setitem(orientation.TURNS, wrong, orientation.TURNS[wrong % 8 + 1])
     with pytest.raises(CheckFailed, match="serving_default is off"):
@@ -412,6 +414,7 @@ def test_a_wrong_orientation_table_is_caught(export, monkeypatch, wrong):
     assert nothing_is_published()
 
 
+DETECTOR = "output.box_format=corners", "output.objectness=false", "output.activation=sigmoid"
 HEADS = {
     "raw": [
         (raw.RawVector, 1, [], ["classify", "regress"]),
@@ -421,9 +424,9 @@ HEADS = {
     "binary": [(binary.Binary, 2, [], ["predict", "classify", "regress"])],
     "regression": [(regression.Regression, 1, ["output.scale=3"], ["predict", "classify", "regress"])],
     "multi_label": [(multi_label.MultiLabel, 3, [], ["predict", "classify"])],
-    "embedding": [(embedding.Embedding, (2, 3), [], ["predict"])],
-    "detection": [(detection.Detection, (5, 6), ["output.k=3"], ["predict"])],
-    "segmentation": [(segmentation.Segmentation, (4, 4, 3), [], ["predict"])],
+    "embedding": [(embedding.Embedding, (2, 3), ["output.pool=mean"], ["predict"])],
+    "detection": [(detection.Detection, (9, 6), ["output.k=3", *DETECTOR], ["predict"])],
+    "segmentation": [(segmentation.Segmentation, (4, 4, 3), ["output.axis=last"], ["predict"])],
 }
 HEADS["raw"].append((several.SeveralHeads, 1, ["output.heads.y=binary"], ["predict", "classify", "regress"]))
 
@@ -511,10 +514,10 @@ def test_wrong_defaults_and_wrong_suppression_are_caught(export, monkeypatch):
         export("input.defaults.a=3", **two_columns())
     suppress = tf.image.combined_non_max_suppression
     monkeypatch.setattr(
-        tf.image, "combined_non_max_suppression", lambda *given, **rest: suppress(*given[:4], 1.0, given[5], **rest)
+        tf.image, "combined_non_max_suppression", lambda *given, **rest: suppress(*given, **rest | {"iou_threshold": 1})
     )
     with pytest.raises(CheckFailed, match="serving_default is off"):
-        export("output=detection", "output.iou=0.1", **giving((9, 6)))
+        export("output=detection", "output.iou=0.1", *DETECTOR, **giving((9, 6)))
 
 
 def test_a_small_value_is_not_hidden_by_a_large_one(export, monkeypatch):

@@ -65,10 +65,11 @@ def sample(name, data):
     return "+recipe=cifar10_jpeg", "verify.samples=photos"
 
 
-def test_rotated_samples_draw_a_warning(export):
+def test_rotated_samples_draw_a_warning_where_photos_are_not_turned(export):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
-    assert "EXIF rotation" in messages(export(*sample("Cat/a.jpg", encoded(picture(), exif=exif))).checks, "warning")
+    arguments = sample("Cat/a.jpg", encoded(picture(), exif=exif))
+    assert "EXIF rotation" in messages(export(*arguments, "input.orient=false").checks, "warning")
 
 
 def test_a_class_that_is_no_label_is_named(export):

@@ -1,6 +1,6 @@
 """The requests that a proof is made on: the user's samples, and made-up rows of every sort."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice, takewhile
 from typing import Literal
@@ -10,7 +10,8 @@ import numpy as np
 from tfserve_export.config.schema import VerifySection
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.tensors import Batch, each_row, joined, shapes_of
-from tfserve_export.data.records import sound_records, stacked
+from tfserve_export.data.recorded import read_recorded
+from tfserve_export.data.records import Record, sound_records, stacked
 from tfserve_export.graph.examples import ROWS
 from tfserve_export.graph.execute import RUN_ERRORS, reason
 from tfserve_export.graph.network import Network
@@ -37,15 +38,20 @@ class Query:
 
 
 def samples(verify: VerifySection, request: Request, count: int = MAX_SAMPLES) -> Iterator[Query]:
+    """Without `verify.samples`, the requests of `verify.expected` are the real rows that there are."""
+    reader = request.reader(verify.label_column)
+    records: Iterable[Record] = ()
     if verify.samples:
-        reader = request.reader(verify.label_column)
-        for record in islice(sound_records(reader, verify.samples), count):
-            yield Query(stacked([record]), "sample", record.where)
+        records = sound_records(reader, verify.samples)
+    elif verify.expected:
+        records = (each.request for each in read_recorded(verify.expected, reader))
+    for record in islice(records, count):
+        yield Query(stacked([record]), "sample", record.where)
 
 
 def first_queries(verify: VerifySection, request: Request) -> list[Query]:
     """A few ordinary rows of one shape. Made-up ones lack the model's own inputs, which only trying it can supply."""
-    if not verify.samples:
+    if not (verify.samples or verify.expected):
         rows = request.examples()
         return [Query(row, "usual") for row in (each_row(rows) if rows else [])]
     first, *others = samples(verify, request, ROWS)

@@ -70,11 +70,18 @@ def study(
     except OpenQuestions:
         raise
     except InputError as failure:
-        if not verify.samples or batch != "auto":
+        if not (verify.samples or verify.expected) or batch != "auto":
             raise
         # The samples may be right, and not fit only because the first axis was taken for a batch.
         try:
-            _study(trained, batch, settings, signature, verify.model_copy(update={"samples": None}), compute)
+            _study(
+                trained,
+                batch,
+                settings,
+                signature,
+                verify.model_copy(update={"samples": None, "expected": None}),
+                compute,
+            )
         except OpenQuestions:
             raise
         except ExportError:

@@ -15,6 +15,7 @@ from tfserve_export.graph.bounds import bounds_of
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.provenance import choices_behind, holds_indices, last_op
 
+_LINEAR_LAYERS = ("BiasAdd", "MatMul", "Conv2D")
 _SLACK = 1e-4  # for rounding, and for the epsilon that some add to keep a logarithm finite
 
 
@@ -90,9 +91,11 @@ def meaning_of(
     stays_within = _is_within_unit(rows.min(), rows.max())
     if low >= -_SLACK and stays_within:  # as a gated mix of probabilities; such a logit could never say no
         return Meaning(None, "the graph keeps it from being negative, and no example took it above 1")
-    if objection := _against_logits(low, high, stays_within, loss, activation):
+    op = last_op(network, tensor).op
+    is_free = op in _LINEAR_LAYERS and (low, high) == (-math.inf, math.inf)  # some input takes it out of 0..1
+    if objection := _against_logits(low, high, stays_within and not is_free, loss, activation):
         return Meaning(activation, objection, is_open=True)
-    return Meaning(activation, f"it ends in {last_op(network, tensor).op} and leaves 0..1")
+    return Meaning(activation, f"it ends in {op} and is not kept within 0..1")
 
 
 def _against_logits(low: float, high: float, stays_within: bool, loss: Loss | None, activation: Activation) -> str:
@@ -100,7 +103,7 @@ def _against_logits(low: float, high: float, stays_within: bool, loss: Loss | No
         return "it stayed within 0..1 on every example, but nothing in the graph keeps it there"
     if loss:
         how = "without from_logits" if loss.activation else "which is no cross-entropy"
-        return f"it leaves 0..1, but was trained with {loss.name}, {how}"
+        return f"it can leave 0..1, but was trained with {loss.name}, {how}"
     # A softmax is the same after any shift, so negative distances make good logits for it.
     if math.isfinite(low) or (math.isfinite(high) and activation == "sigmoid"):
         return f"it leaves 0..1, but the graph keeps it within {low:.3g}..{high:.3g}, as it would not keep logits"
