@@ -1,4 +1,4 @@
-"""The presets, the search for preprocessing, and the warnings about a wrong one."""
+"""The presets, the search for preprocessing, and the doubts about a wrong one."""
 
 import json
 import re
@@ -12,7 +12,7 @@ import yaml
 from keras.applications.imagenet_utils import preprocess_input
 from PIL import ExifTags, Image
 
-from support import TEST_IMAGES, encoded, messages, needs_public, picture, save_model, served, v1
+from support import TEST_IMAGES, asked, encoded, messages, needs_public, picture, save_model, served, v1
 from tfserve_export import CheckFailed, InputError
 
 pytestmark = pytest.mark.slow
@@ -78,21 +78,20 @@ def test_the_search_repairs_the_first_founding_case(export):
 
 def test_wrong_preprocessing_is_pointed_out(export):
     arguments = [trained("caffe"), *ON_SAMPLES, "preprocess=unit_range"]
-    warnings = messages(export(*arguments).checks, "warning")
-    assert "is near chance" in warnings
-    assert "preprocess=caffe scores" in warnings
+    assert "preprocess=caffe" in asked(export, *arguments)["verify.accept.preprocess"].settings
+    assert "is near chance" in messages(export(*arguments, "verify.accept.preprocess=true").checks, "warning")
     with pytest.raises(CheckFailed) as failure:
         export(*arguments, "verify.min_accuracy=0.9")
-    assert "preprocess=caffe scores" in messages(failure.value.findings, "warning")
+    assert "preprocess=caffe scores" in messages(failure.value.findings, "error")
 
 
 @pytest.mark.parametrize("mode", MODES.values())
 def test_scaling_inside_the_model_is_noticed(export, mode):
     source = trained(mode, inside=True)
-    right, twice = export(source, "input=jpeg"), export(source, "input=jpeg", "preprocess=unit_range")
+    right, twice = export(source, "input=jpeg"), asked(export, source, "input=jpeg", "preprocess=unit_range")
     assert "the model scales pixels by itself" in messages(right.checks, "ok")
     assert not messages(right.checks, "warning")
-    assert "and preprocess scales them before that" in messages(twice.checks, "warning")
+    assert "and preprocess scales them before that" in twice["verify.accept.preprocess"].seen
 
 
 def test_the_search_needs_labels(export):
@@ -103,12 +102,12 @@ def test_the_search_needs_labels(export):
         export("+recipe=cifar10_jpeg", "preprocess=auto", "verify.samples=one.jpg")
 
 
-def test_new_recipes_orient_and_predict_warns_of_old_ones(export, cli):
+def test_predict_warns_where_photos_are_not_turned(export, cli):
     image, exif, source = picture(8, 8), Image.Exif(), echo()
     exif[ExifTags.Base.Orientation] = 3
     image.save("photo.png", exif=exif)
-    assert cli("init", source, "--name", "new")[0] == 0
-    for arguments, turned in (("+recipe=new", image.rotate(180)), (f"source={source}", image)):
-        _, out, err = cli("predict", export(arguments, "input=jpeg").path, "photo.png", "--json")
+    for orient, turned in (("null", image.rotate(180)), ("false", image)):
+        result = export(f"source={source}", "input=jpeg", "preprocess=none", f"input.orient={orient}")
+        _, out, err = cli("predict", result.path, "photo.png", "--json")
         np.testing.assert_array_equal(json.loads(out)["outputs"]["y"], turned)
         assert ("does not apply the EXIF rotation of photo.png" in err) == (turned is image)

@@ -66,7 +66,8 @@ def sample_findings(
         turned.extend([record.where] * promises.ignores_orientation_of(record.values))
 
     result = score(model, promises, verify, note_orientation)
-    findings = [promises.orientation_warning(turned)] if turned else []
+    # Findings are published, so this one counts the samples and does not name them.
+    findings = [promises.orientation_warning([counted(len(turned), "sample")])] if turned else []
     if not result.metrics:
         if verify.needs_labels:
             raise no_labels(verify)
