@@ -15,6 +15,7 @@ from tfserve_export.data import codec
 from tfserve_export.data.records import MAX_FILE_BYTES, Record, RecordReader, json_documents
 
 UNNAMED = ""  # the alias of a reply that is one bare value
+_RIFF_HEADER = 8  # bytes: the mark, and the length of the rest
 
 
 @dataclass(frozen=True)
@@ -73,11 +74,23 @@ def _stored_arrays(file: Path) -> Batch:
         with np.load(file) as stored:
             if sum(each.file_size for each in stored.zip.infolist()) > MAX_FILE_BYTES:
                 raise InputError(f"{file} unpacks to more than the limit of {MAX_FILE_BYTES:,} bytes. Give fewer rows.")
-            return dict(stored)
+            return {name: _with_whole_sound_files(values) for name, values in stored.items()}
     except (ValueError, zipfile.BadZipFile) as cause:
         raise InputError(
             f"{file} cannot be read: {cause}. Save it with numpy.savez, and text or files with dtype str or bytes."
         ) from cause
+
+
+def _with_whole_sound_files(values: np.ndarray) -> np.ndarray:
+    """NumPy drops the zeros at the end of bytes, so a WAV file that ends in silence gets back its stated length."""
+    if values.dtype.kind != "S":
+        return values
+
+    def whole(data: bytes) -> bytes:
+        stated = _RIFF_HEADER + int.from_bytes(data[4:_RIFF_HEADER], "little")
+        return data.ljust(stated, b"\0") if data[:4] == b"RIFF" and stated <= values.itemsize else data
+
+    return np.array([whole(each) for each in values.ravel().tolist()], object).reshape(values.shape)
 
 
 def _from_json(file: Path, reader: RecordReader) -> Iterator[Recorded]:

@@ -20,8 +20,8 @@ FRAMINGS = {
     "start_end": ("[START]", "[END]"),
     "bos_eos": ("[BOS]", "[EOS]"),
 }
-# As Hugging Face and sentence-transformers save them beside vocab.txt. Of two that state a key, the later counts.
-_OWN_FILES = ("special_tokens_map.json", "tokenizer_config.json", "sentence_bert_config.json")
+# As Hugging Face saves them beside vocab.txt. Of two that state a key, the later counts.
+_OWN_FILES = ("special_tokens_map.json", "tokenizer_config.json")
 _MPNET_START = ["<s>", "<pad>", "</s>", "<unk>"]
 _SPECIAL = re.compile(r"\[.+\]|<.+>")
 # The shares of a vocabulary's words that show what its tokeniser keeps. Fewer may be strays.
@@ -38,6 +38,7 @@ class TokeniserSettings:
     mask: str | None
     splits_ideographs: bool = True
     max_tokens: int | None = None  # where its own files state it
+    keeps_the_end: bool = False  # of a text that is cut
 
     def __str__(self) -> str:
         case = "in lower case" if self.lowercase else "with its case"
@@ -47,7 +48,7 @@ class TokeniserSettings:
 
 def tokeniser_settings(given: InputSection, vocabulary: Sequence[str]) -> tuple[TokeniserSettings, list[Question]]:
     assert given.vocab
-    own, questions = _own_settings(given.vocab.parent), list[Question]()
+    own, questions = _own_settings(given.vocab.parent, vocabulary), list[Question]()
     words = [token.removeprefix("##") for token in vocabulary if not _SPECIAL.fullmatch(token)]
     lowercase = _first_stated(given.lowercase, own.get("do_lower_case"))
     is_stated = lowercase is not None
@@ -81,28 +82,54 @@ def tokeniser_settings(given: InputSection, vocabulary: Sequence[str]) -> tuple[
         mask=special("mask_token", "[MASK]", "<mask>"),
         splits_ideographs=own.get("tokenize_chinese_chars") is not False,
         max_tokens=next((each for each in limits if isinstance(each, int) and 2 < each <= MAX_TOKENS), None),
+        keeps_the_end=own.get("truncation_side") == "left",
     )
     return settings, questions
 
 
-def _own_settings(folder: Path) -> dict[str, Any]:
-    settings: dict[str, Any] = {}
-    for file in (folder / name for name in _OWN_FILES):
-        if not file.is_file():
-            continue
-        try:
-            stated = dict(json.loads(read_text(file)))
-        except (ValueError, TypeError) as cause:
-            raise InputError(f"{file}, beside input.vocab, is not a JSON object: {cause}.") from cause
-        if file.name == "sentence_bert_config.json":  # its do_lower_case is a step before the tokeniser's own
-            stated = {"max_seq_length": stated.get("max_seq_length")}
-        settings |= {key: each.get("content") if isinstance(each, dict) else each for key, each in stated.items()}
+def _own_settings(folder: Path, vocabulary: Sequence[str]) -> dict[str, Any]:
+    whole = _json_object(folder / "tokenizer.json")
+    settings = _normaliser_settings(whole.get("normalizer") or {})
+    for name in _OWN_FILES:
+        stated = _json_object(folder / name)
+        settings |= {key: each.get("content", each) if isinstance(each, dict) else each for key, each in stated.items()}
+    sentences = _json_object(folder / "sentence_bert_config.json")
+    settings["max_seq_length"] = sentences.get("max_seq_length") or settings.get("max_seq_length")
+    if sentences.get("do_lower_case") and settings.get("do_lower_case") is False:
+        # This is a step before the tokeniser, which still treats accents as a cased one does.
+        settings |= {"do_lower_case": True, "strip_accents": bool(settings.get("strip_accents"))}
+    described = [*(whole.get("added_tokens") or ()), *(settings.get("added_tokens_decoder") or {}).values()]
+    added = {*_json_object(folder / "added_tokens.json"), *(each["content"] for each in described)}
+    if unlisted := sorted(added - set(vocabulary)):
+        raise InputError(
+            f"The tokeniser beside input.vocab has tokens that were added to its vocabulary: {listing(unlisted, 3)}. "
+            "input=text cannot reproduce them. Send token ids, or if no text holds them, move vocab.txt to a folder "
+            "of its own."
+        )
     if settings.get("do_basic_tokenize") is False or settings.get("word_tokenizer_type", "basic") != "basic":
         raise InputError(
             f"{folder / 'tokenizer_config.json'} says that words are not split as BERT splits them, which input=text "
             "cannot reproduce. Send token ids, or make the tokeniser a part of the model."
         )
     return {key: value for key, value in settings.items() if value is not None}
+
+
+def _json_object(file: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(read_text(file))) if file.is_file() else {}
+    except (ValueError, TypeError) as cause:
+        raise InputError(f"{file}, beside input.vocab, is not a JSON object: {cause}.") from cause
+
+
+def _normaliser_settings(normaliser: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of tokenizer.json, by the names that tokenizer_config.json has for them."""
+    if normaliser.get("type") != "BertNormalizer":
+        return {}
+    return {
+        "do_lower_case": normaliser.get("lowercase"),
+        "strip_accents": normaliser.get("strip_accents"),
+        "tokenize_chinese_chars": normaliser.get("handle_chinese_chars"),
+    }
 
 
 def _first_stated(*values: object) -> bool | None:

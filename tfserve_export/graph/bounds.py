@@ -44,6 +44,7 @@ _MONOTONIC: dict[str, Callable[..., np.ndarray]] = {
     "Neg": np.negative,
     "Exp": np.exp,
     "Log": np.log,
+    "Log1p": np.log1p,
     **dict.fromkeys(("Round", "Rint"), np.rint),
     "Floor": np.floor,
     "Ceil": np.ceil,

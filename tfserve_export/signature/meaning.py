@@ -13,7 +13,13 @@ from tfserve_export.core.questions import Question
 from tfserve_export.core.scores import Activation, Loss
 from tfserve_export.graph.bounds import bounds_of
 from tfserve_export.graph.network import Network
-from tfserve_export.graph.provenance import choices_behind, holds_indices, last_op
+from tfserve_export.graph.provenance import (
+    choices_behind,
+    follows_from_indices,
+    holds_indices,
+    last_op,
+    may_be_a_cosine,
+)
 
 _LINEAR_LAYERS = ("BiasAdd", "MatMul", "Conv2D")
 _SLACK = 1e-4  # for rounding, and for the epsilon that some add to keep a logarithm finite
@@ -84,10 +90,14 @@ def meaning_of(
         return Meaning(None, "the graph keeps it within 0..1")
     if sums_to_one(rows):
         return Meaning(None, "its rows sum to 1")
+    if rows.max() > 1 and follows_from_indices(network, tensor, rows):
+        return _of_indices(alias, rows, None)
     if loss and loss.from_logits:
         return Meaning(activation, f"it was trained with {loss.name} from logits")
     if high <= _SLACK and _is_a_logarithm(network, tensor):
         return Meaning("exp", "it is the logarithm of a probability")
+    if rows.max() <= _SLACK and sums_to_one(np.exp(rows)):
+        return Meaning("exp", "its rows are the logarithms of values that sum to 1")
     stays_within = _is_within_unit(rows.min(), rows.max())
     if low >= -_SLACK and stays_within:  # as a gated mix of probabilities; such a logit could never say no
         return Meaning(None, "the graph keeps it from being negative, and no example took it above 1")
@@ -95,6 +105,8 @@ def meaning_of(
     is_free = op in _LINEAR_LAYERS and (low, high) == (-math.inf, math.inf)  # some input takes it out of 0..1
     if objection := _against_logits(low, high, stays_within and not is_free, loss, activation):
         return Meaning(activation, objection, is_open=True)
+    if np.abs(rows).max() <= 1 + _SLACK and may_be_a_cosine(network, tensor):
+        return Meaning(activation, "it stayed within -1..1, and may be a cosine similarity", is_open=True)
     return Meaning(activation, f"it ends in {op} and is not kept within 0..1")
 
 

@@ -23,7 +23,7 @@ class Tokens:
     axes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # of each output that grows with our padding
 
     def real(self, inputs: Tensors) -> tf.Tensor:
-        return tf.not_equal(tf.cast(inputs[self.alias], tf.int64), self.padding)
+        return tf.not_equal(inputs[self.alias], tf.cast(self.padding, inputs[self.alias].dtype))
 
     def expected_real(self, inputs: Batch) -> np.ndarray:
         return inputs[self.alias] != self.padding

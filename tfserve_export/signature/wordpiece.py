@@ -40,6 +40,7 @@ class WordPiece:
             self._distinct[self._ids[settings.mask]] = _MASK_MARK
         self._frame = [self._ids[each] for each in settings.frame]
         self._room = max_tokens - len(self._frame)
+        self._kept = slice(-self._room, None) if settings.keeps_the_end and self._room else slice(self._room)
         self.padding = self._ids[settings.padding]
 
     def tokenize(self, texts: tf.Tensor) -> tf.RaggedTensor:
@@ -58,7 +59,7 @@ class WordPiece:
         if settings.lowercase:
             texts = tf.strings.lower(tf.strings.regex_replace(texts, "Σ", "\N{GREEK SMALL LETTER SIGMA}"), "utf-8")
         by_themselves = f"[{_PUNCTUATION}{_IDEOGRAPH_RANGES if settings.splits_ideographs else ''}]"
-        words = tf.strings.split(tf.strings.regex_replace(texts, by_themselves, r" \0 "))[:, : self._room]
+        words = tf.strings.split(tf.strings.regex_replace(texts, by_themselves, r" \0 "))[:, self._kept]
         is_too_long = tf.strings.length(words.values, unit="UTF8_CHAR") > _LONGEST_WORD
         splitter = tensorflow_text.FastWordpieceTokenizer(
             self._distinct,
@@ -68,7 +69,7 @@ class WordPiece:
             no_pretokenization=True,
         )
         pieces = splitter.tokenize(tf.where(is_too_long, "?" * (_LONGEST_WORD_BYTES + 1), words.values))
-        ids = words.with_values(pieces).merge_dims(1, 2)[:, : self._room]
+        ids = words.with_values(pieces).merge_dims(1, 2)[:, self._kept]
         if not self._frame:
             return ids
         first, last = (tf.fill([tf.size(texts), 1], tf.constant(each, tf.int64)) for each in self._frame)
@@ -79,7 +80,9 @@ class WordPiece:
             text = data.decode()
         except UnicodeDecodeError as cause:
             raise ValueError(NOT_UTF8) from cause
-        ids = list(islice(self._unframed_ids(text), self._room))
+        most = None if self._settings.keeps_the_end else self._room
+        ids = list(islice(self._unframed_ids(text), most))
+        ids = ids[max(len(ids) - self._room, 0) :]
         return self._frame[:1] + ids + self._frame[1:]
 
     def _unframed_ids(self, text: str) -> Iterator[int]:

@@ -10,7 +10,7 @@ from tfserve_export.core.phrases import listing, shape_text
 from tfserve_export.core.questions import Question
 from tfserve_export.core.scores import Activation
 from tfserve_export.core.tensors import Batch
-from tfserve_export.graph.provenance import axis_that_starts_with, has_ancestor
+from tfserve_export.graph.provenance import axis_that_starts_with, follows_from_indices, has_ancestor, holds_indices
 from tfserve_export.signature.heads.base import HeadSettings, ModelOutputs
 from tfserve_export.signature.meaning import Meaning, activation_for, meaning_of, sums_to_one
 
@@ -57,6 +57,7 @@ class _DetectorReading:
         if not self._stated.box_format:
             self._ask("box_format", f"Nothing says what the four numbers of a box in {self._boxes} are.", _BOX_FORMATS)
         values = self._rows_of(self._scores)[:, BOX_COLUMNS if self._boxes == self._scores else 0 :]
+        self._require_a_score_for_each_class(values)
         objectness = self._objectness(values)
         own_values = values[:, :1] if objectness == self._scores else None
         values = values[:, 1:] if objectness == self._scores else values
@@ -135,6 +136,22 @@ class _DetectorReading:
                     f"The model picks its boxes by itself, so {self._scores} has no score for each class. "
                     "Use output=raw, or name the tensors before its non-maximum suppression in model.outputs."
                 )
+
+    def _require_a_score_for_each_class(self, values: np.ndarray) -> None:
+        """Some models give a box's best score and the index of its class, in a column or an output of its own."""
+        network, first = self._outputs.network, self._outputs.answers[0]
+        indices = []
+        if values.shape[1] == 1:
+            alike = [alias for alias in network.outputs if first[alias].size == first[self._scores].size]
+            indices = [alias for alias in alike if holds_indices(network, network.outputs[alias])]
+        if values.shape[1] == 2:
+            tensor = network.outputs[self._scores]
+            indices = [self._scores for column in values.T if follows_from_indices(network, tensor, column)]
+        if indices:
+            raise InputError(
+                f"The model picks each box's class by itself, and gives its index in {indices[0]}. "
+                "Use output=raw, or name the tensor with a score for each class in model.outputs."
+            )
 
     def _objectness(self, values: np.ndarray) -> str | None:
         stated, labels = self._stated.objectness, self._settings.labels

@@ -12,9 +12,10 @@ from tfserve_export.core.questions import Question
 from tfserve_export.core.scores import Answer
 from tfserve_export.core.tensors import OWN_MASK, Batch
 from tfserve_export.graph.build import Tensors
-from tfserve_export.graph.provenance import channel_axis, has_ancestor
+from tfserve_export.graph.masks import marks_padding
+from tfserve_export.graph.provenance import channel_axis, has_ancestor, moves_the_last_axis
 from tfserve_export.signature.heads.base import Head, HeadSettings, ModelOutputs
-from tfserve_export.signature.tokens import MASK_NAMES, REAL, Tokens
+from tfserve_export.signature.tokens import MASK_NAMES, REAL, SEGMENT_NAMES, Tokens
 
 _SHORTEST = 1e-12  # a vector of zeros stays one
 _POOLS = {"mean": "the mean of the vectors, as sentence-transformers takes it", "first": "that of [CLS], the first"}
@@ -83,13 +84,12 @@ class Embedding(Head):
     def _has_channels_first(self, outputs: ModelOutputs, shape: tuple[int, ...]) -> bool:
         if self.output.axis:
             return self.output.axis == "first"
-        if axis := channel_axis(outputs.network, outputs.network.outputs[self.of], rank=len(shape) + 1):
+        network, tensor, rank = outputs.network, outputs.network.outputs[self.of], len(shape) + 1
+        if axis := channel_axis(network, tensor, rank):
             return axis == 1
-        if len(shape) > 2 and math.prod(shape[:-1]) > 1:
-            readings = {
-                "last": "it is [rows, height, width, channels]",
-                "first": "it is [rows, channels, height, width]",
-            }
+        if math.prod(shape[:-1]) > 1 and (len(shape) > 2 or moves_the_last_axis(network, tensor, rank)):
+            places = "height, width" if len(shape) > 2 else "steps"
+            readings = {"last": f"it is [rows, {places}, channels]", "first": f"it is [rows, channels, {places}]"}
             seen = f"Either axis of {self.of} {shape_text((None, *shape))} could hold the channels."
             self._questions.append(self._question("axis", seen, readings))
         return False
@@ -106,7 +106,7 @@ class Embedding(Head):
         mask = self.output.mask or next(iter(known), None)
         if mask in inputs:
             is_our_padding = outputs.tokens and outputs.tokens.alias == mask
-            self.tokens = outputs.tokens if is_our_padding else Tokens(mask)
+            self.tokens = outputs.tokens if is_our_padding else Tokens(mask, int(_is_1_for_padding(outputs, mask)))
         elif mask in given:
             self._mask_output = mask
         elif mask not in (None, "none"):
@@ -116,19 +116,44 @@ class Embedding(Head):
         elif mask is None:
             self._ask_for_mask(outputs, [*inputs, *given])
         if mask in (*inputs, *given):
-            marked = "that the model masks" if mask == self.of + OWN_MASK else f"where {mask} is 0"
+            padding = self.tokens.padding if self.tokens else 0
+            marked = "that the model masks" if mask == self.of + OWN_MASK else f"where {mask} is {padding}"
             self._notes.append(ok("output", f"the mean leaves out the tokens {marked}"))
 
     def _ask_for_mask(self, outputs: ModelOutputs, in_step: list[str]) -> None:
-        """Only tokens and other sequences that are sent or made to one length can be padded."""
-        tokenises = has_ancestor(outputs.network, outputs.network.outputs[self.of], "RaggedTensorToTensor")
-        if not in_step and not tokenises:
+        if not in_step and not self._knows_of_padding(outputs):
             return
         readings = {alias: f"the steps where {alias} is 0 are padding" for alias in in_step}
         seen = f"The model keeps no mask for {self.of}, whose steps may include padding."
         if not in_step:
-            seen += " To leave that out, add its token ids to model.outputs, and name them in output.mask."
+            seen += " To leave that out, add its mask or token ids to model.outputs, and name that in output.mask."
         self._questions.append(self._question("mask", seen, readings | {"none": "the mean is over every step"}))
+
+    def _knows_of_padding(self, outputs: ModelOutputs) -> bool:
+        """Whether the model pads by itself, looks for empty steps as Keras's Masking does, or may take lengths."""
+        network, tensor = outputs.network, outputs.network.outputs[self.of]
+        shapes = outputs.input_shapes[0]
+        takes_a_count = any(
+            "int" in port.dtype and math.prod(shapes[name]) == 1 for name, port in network.inputs.items()
+        )
+        compares_a_count = takes_a_count and has_ancestor(network, tensor, "Less", "Greater")
+        return compares_a_count or has_ancestor(network, tensor, "RaggedTensorToTensor", "Any")
+
+
+def _is_1_for_padding(outputs: ModelOutputs, mask: str) -> bool:
+    """Tried on two rows that differ only in their second half."""
+    ports = outputs.network.inputs
+    if any(port.dtype == "string" for port in ports.values()):
+        return False
+    shapes = max(outputs.input_shapes, key=lambda each: each[mask])
+    half = shapes[mask][1] // 2
+    row = {alias: np.full(shapes[alias], alias not in SEGMENT_NAMES).astype(ports[alias].dtype) for alias in ports}
+    row[mask][:, half:] = 0
+    other = {alias: values.copy() for alias, values in row.items()}
+    for alias, values in other.items():
+        if alias not in (mask, *SEGMENT_NAMES) and values.shape[:2] == shapes[mask]:
+            values[:, half:] = 2
+    return marks_padding(outputs.network, mask, row, other)
 
 
 make = Embedding

@@ -14,7 +14,7 @@ from tfserve_export.core.scores import Answer
 from tfserve_export.core.tensors import Batch
 from tfserve_export.core.tolerance import is_float
 from tfserve_export.graph.build import Tensors
-from tfserve_export.graph.provenance import channel_axis, holds_indices
+from tfserve_export.graph.provenance import channel_axis, follows_from_indices, holds_indices
 from tfserve_export.signature.heads.base import Head, HeadSettings, ModelOutputs
 from tfserve_export.signature.meaning import Meaning, meaning_of
 
@@ -38,9 +38,7 @@ class Segmentation(Head):
         self._shape = first[self.of].shape[1:]
         self._axis = self._class_axis(outputs)
         self._depth = self._shape[self._axis - 1] if self._axis else 1
-        self._holds_classes = not is_float(first[self.of]) or holds_indices(
-            outputs.network, outputs.network.outputs[self.of]
-        )
+        self._holds_classes = not is_float(first[self.of]) or self._is_from_an_argmax(outputs)
         if self.of not in maps or self._depth > (1 if self._holds_classes else _MOST_CLASSES):
             raise InputError(
                 "output=segmentation needs [rows, height, width, classes] scores, or [rows, height, width] classes, "
@@ -88,6 +86,13 @@ class Segmentation(Head):
 
     def questions(self) -> list[Question]:
         return self._meaning.questions(self.of, self.settings.section) if self._meaning else []
+
+    def _is_from_an_argmax(self, outputs: ModelOutputs) -> bool:
+        network, tensor = outputs.network, outputs.network.outputs[self.of]
+        if self._depth > 1:
+            return holds_indices(network, tensor)
+        values = np.concatenate([each[self.of].ravel() for each in outputs.answers])
+        return holds_indices(network, tensor) or follows_from_indices(network, tensor, values)
 
     def _class_axis(self, outputs: ModelOutputs) -> int | None:
         """From the labels, the last layer and the proportions of the image, which must not contradict each other."""
