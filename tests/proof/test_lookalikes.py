@@ -179,3 +179,11 @@ def test_recorded_sound_that_ends_in_silence(export):
         of_floats(lambda x: x @ W, 3), "input=wav", "input.sample_rate=8000", "verify.expected=expected.npz"
     )
     assert "as expected.npz on 2 requests" in messages(result.checks, "ok")
+
+
+def test_a_recorded_null_gets_its_default(export):
+    row = {"inputs": {"a": 1, "b": None, "c": 3}, "outputs": {"y": ([1, 2, 3] @ W).tolist()}}
+    Path("expected.jsonl").write_text(json.dumps(row))
+    given = {"kind": "dense", "features": ["a", "b", "c"], "defaults": {"b": 2}}
+    result = export(of_floats(lambda x: x @ W, 3), "verify.expected=expected.jsonl", input=given)
+    assert "as expected.jsonl on 1 request" in messages(result.checks, "ok")

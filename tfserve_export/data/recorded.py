@@ -107,7 +107,10 @@ def _from_document(where: str, document: Any, reader: RecordReader) -> Iterator[
     """It holds one request, or a batch of them as a server takes its `inputs`."""
     if not isinstance(document, dict) or not {"inputs", "outputs"} <= document.keys():
         raise InputError(f'{where} must be an object with "inputs" and "outputs", each a value or an object by alias.')
-    inputs = _in_own_types(where, reply_arrays(document["inputs"]), reader)
+    given = document["inputs"]
+    if isinstance(given, dict):  # pandas writes a missing value as null, which input.defaults may fill
+        given = {alias: reader.defaults.get(alias) if value is None else value for alias, value in given.items()}
+    inputs = _in_own_types(where, reply_arrays(given), reader)
     outputs = reply_arrays(document["outputs"])
     alone = reader.completed(Record(where, inputs), 0)
     if not alone.problem:
@@ -145,7 +148,8 @@ def _in_own_types(where: str, inputs: Batch, reader: RecordReader) -> Batch:
             raise InputError(f"{where} has an input {alias}, but the export takes: {listing(specs)}.")
         values, dtype = _as_array(given), specs[alias].dtype
         if (values.dtype == object) != (dtype == "string"):
-            raise InputError(f"In {where}, {alias} holds {given.dtype}, but the export takes {specs[alias]}.")
+            found = "text" if values.dtype == object else given.dtype
+            raise InputError(f"In {where}, {alias} holds {found}, but the export takes {specs[alias]}.")
         typed[alias] = values if dtype == "string" else values.astype(dtype)
         if typed[alias].dtype.kind in "biu" and not np.array_equal(typed[alias], values):
             raise InputError(f"In {where}, {alias} has values that are no {dtype}, which the export takes.")
