@@ -10,7 +10,7 @@ from tfserve_export.core.findings import Finding, ok
 from tfserve_export.core.phrases import listing, shape_text
 from tfserve_export.core.questions import Question
 from tfserve_export.core.scores import Answer
-from tfserve_export.core.tensors import OWN_MASK, Batch
+from tfserve_export.core.tensors import LENGTHS, OWN_MASK, Batch
 from tfserve_export.graph.build import Tensors
 from tfserve_export.graph.masks import marks_padding
 from tfserve_export.graph.provenance import channel_axis, has_ancestor, moves_the_last_axis
@@ -46,7 +46,8 @@ class Embedding(Head):
                 self._questions.append(self._question("pool", f"{shown} has a vector for each step.", _POOLS))
             self._find_padding(outputs)
         used = self.of, self._mask_output, self.of + OWN_MASK
-        self.consumed = [alias for alias in outputs.answers[0] if alias in used]
+        given = [alias for alias in outputs.answers[0] if alias in used]
+        self.consumed = [*given, *(alias + LENGTHS for alias in given)]
 
     def predict(self, outputs: Tensors) -> Tensors:
         x = outputs[self.of]
