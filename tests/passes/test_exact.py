@@ -97,7 +97,9 @@ def test_the_recipe_gives_the_size_that_the_model_leaves_open(export):
     def build():
         tf.identity(conv(padded(v1.placeholder(tf.float32, (None, None, None, 3), "x"), 0, 1), 3, 2, "VALID"), "y")
 
-    result = export("input=jpeg", "input.image_size=8", source=save_frozen(build), model={"outputs": {"y": "y"}})
+    result = export(
+        "input=jpeg", "preprocess=none", "input.image_size=8", source=save_frozen(build), model={"outputs": {"y": "y"}}
+    )
     assert "Left the padding of their input to 1 convolution" in notes(result)
 
 

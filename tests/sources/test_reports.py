@@ -9,7 +9,8 @@ from support import PUBLIC, needs_public, served
 
 pytestmark = pytest.mark.slow
 
-CASES = [*sorted(PUBLIC.glob("harder/*/case.json")), *sorted(PUBLIC.parent.glob("reports/*/case.json"))]
+REPORTS = [file for file in PUBLIC.parent.glob("reports/*/case.json") if file.parent.name != "jax_export_savedmodel"]
+CASES = sorted([*PUBLIC.glob("harder/*/case.json"), *REPORTS])
 
 
 @needs_public

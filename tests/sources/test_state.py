@@ -187,5 +187,5 @@ def test_a_builder_keeps_an_argument_called_state(export, monkeypatch):
         variable("w", [1.0, 2.0])
         source = save_checkpoint(session)
     result = export(source=source, input={"shape": [2]}, model={"_target_": "scaled.build", "state": 3})
-    del sys.modules["scaled"]
+    sys.modules.pop("scaled", None)
     np.testing.assert_allclose(served(result.path, x=STEPS[0])["output"], STEPS[0] * [3, 6], atol=1e-6)

@@ -111,6 +111,11 @@ def _own_settings(folder: Path, vocabulary: Sequence[str]) -> dict[str, Any]:
             f"{folder / 'tokenizer_config.json'} says that words are not split as BERT splits them, which input=text "
             "cannot reproduce. Send token ids, or make the tokeniser a part of the model."
         )
+    if settings.get("never_split") or settings.get("padding_side") == "left":
+        raise InputError(
+            f"{folder / 'tokenizer_config.json'} sets never_split, or pads on the left, which input.vocab cannot "
+            "reproduce. Send token ids, or make the tokeniser a part of the model."
+        )
     return {key: value for key, value in settings.items() if value is not None}
 
 
