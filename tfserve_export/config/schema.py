@@ -213,6 +213,7 @@ class VerifySection(Section):
 class ServingSection(Section):
     warmup_batches: Annotated[tuple[Annotated[Count, Field(le=1024)], ...], OneOrMore, Field(max_length=100)] = (1, 8)
     files: bool = False
+    batching: bool = False
     max_batch_size: Count = 32
     batch_timeout_micros: Whole = 2000
 
