@@ -8,6 +8,9 @@ from pathlib import Path
 RELEASES = ("2.15.1", "2.16.1", "2.17.0", "2.17.1", "2.18.0", "2.18.1", "2.19.0", "2.19.1", "2.20.0", "2.21.0")
 DEFAULT_RELEASE = RELEASES[-1]
 WEBP_SINCE = "2.20"  # no table shows it: DecodeImage is older than its WebP
+# Servers before 2.20 link TensorFlow Text 2.12.1 (tensorflow/serving#4057). These are the ops that it has gained since.
+_NEWER_TEXT_SINCE = "2.20"
+_NEWER_TEXT_OPS = frozenset({"TFText>RoundRobinTrim", "TFText>RoundRobinGenerateMasks", "TFText>Utf8Binarize"})
 _OUR_TENSORFLOW = "2.22"  # it has no server yet, but recipes name it
 
 
@@ -40,6 +43,10 @@ def is_released(version: str) -> bool:
 
 def decodes_webp(version: str | None) -> bool:
     return _series(server_release(version)) >= _series(WEBP_SINCE)
+
+
+def missing_text_ops(version: str | None) -> frozenset[str]:
+    return _NEWER_TEXT_OPS if _series(server_release(version)) < _series(_NEWER_TEXT_SINCE) else frozenset()
 
 
 @cache

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from tfserve_export.config.schema import TargetSection
-from tfserve_export.config.server_ops import DEFAULT_RELEASE, is_released, op_table, server_release
+from tfserve_export.config.server_ops import DEFAULT_RELEASE, is_released, missing_text_ops, op_table, server_release
 from tfserve_export.core import layout
 from tfserve_export.core.findings import Finding, error, has_errors, ok, warning
 from tfserve_export.core.phrases import listing, size_text
@@ -78,7 +78,9 @@ def _server_ops(saved: SavedModel, version: str | None) -> Iterator[Finding]:
     table, report = op_table(server_release(version)), error if version else warning
     server = f"A {version if version and is_released(version) else server_release(version)} server"
     nodes = [node for node in all_nodes(saved.meta.graph_def) if node.op not in saved.graph.functions]
-    nodes = [node for node in nodes if not TEXT.fullmatch(node.op) and not FORESTS.fullmatch(node.op)]  # in no table
+    linked = {node.op for node in nodes if TEXT.fullmatch(node.op) or FORESTS.fullmatch(node.op)}  # in no table
+    linked -= missing_text_ops(version)
+    nodes = [node for node in nodes if node.op not in linked]
     remedy = "Use a newer server (target.version), or build that part from older ops."
     if server_release(version) == DEFAULT_RELEASE:
         remedy = "Build that part from older ops, or serve it with a server built on a newer TensorFlow."
