@@ -1,5 +1,6 @@
 """Ask a model for predictions: in this process, or on a server over REST or gRPC."""
 
+import random
 import re
 import time
 from collections.abc import Callable
@@ -16,7 +17,7 @@ from tensorflow_serving.apis.model_pb2 import ModelSpec
 from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServiceStub
 
 from tfserve_export.core.errors import InputError
-from tfserve_export.core.tensors import Batch, Signature
+from tfserve_export.core.tensors import Batch, Signature, take
 from tfserve_export.data import codec
 from tfserve_export.data.codec import RequestError
 from tfserve_export.data.predict_json import write_request
@@ -29,7 +30,13 @@ _PAUSES_SECONDS = (0.5, 1, 2, 4, 8)
 _SEE_THE_LOG = "The log of the server, or of a proxy in front of it, may say more."
 _BUSY_STATUSES = (429, 502, 503, 504)
 # What REST answers with 400 or 413.
-_FAULTS_OF_THE_ROWS = ("INVALID_ARGUMENT", "FAILED_PRECONDITION", "OUT_OF_RANGE", "RESOURCE_EXHAUSTED")
+_FAULTS_OF_THE_ROWS = ("INVALID_ARGUMENT", "FAILED_PRECONDITION", "OUT_OF_RANGE")
+# RESOURCE_EXHAUSTED is also what a full thread pool answers. Only the words, gRPC's or the preview's, tell them apart.
+_TOO_LARGE = re.compile("larger than max|above the limit")
+_REFUSALS_TO_BLAME = 6
+_REFUSALS_IN_DOUBT = 16  # where the server has failed a good row, or has yet to answer any
+_MOST_REFUSALS = 200
+_LONGEST_STAGGER_SECONDS = 0.01
 
 
 class _Busy(Exception):
@@ -47,13 +54,13 @@ def connect(url: str, name: str, version: int | None, key: str) -> Predictor:
     """Without a `version`, the server chooses."""
     parts = urlsplit(url)
     if parts.scheme in ("grpc", "grpcs"):
-        return _Grpc(parts.netloc, name, version, key, secure=parts.scheme == "grpcs")
+        return _SharedServer(_Grpc(parts.netloc, name, version, key, secure=parts.scheme == "grpcs"))
     if parts.scheme not in ("http", "https"):
         raise InputError(f"--url {url} must start with http://, https://, grpc:// or grpcs://.")
     base = re.sub(r"(:predict|/)$", "", url)
     if "/v1/models/" not in base:
         base += f"/v1/models/{quote(name, safe='')}" + ("" if version is None else f"/versions/{version}")
-    return _Rest(base, key)
+    return _SharedServer(_Rest(base, key))
 
 
 def _patiently(ask: Callable[..., Any], *arguments: Any) -> Any:
@@ -86,6 +93,64 @@ class Local:
 
     def __call__(self, batch: Batch) -> Batch:
         return self._model.run(batch, self._key)
+
+
+class _SharedServer:
+    """Blames a row only on evidence, since a server that batches fails every request that it joined with a bad one.
+
+    A refused row is sent again, in turn with a row that the server has answered. A refusal counts against it only if
+    that other row is still answered.
+    """
+
+    def __init__(self, server: Predictor) -> None:
+        self._server, self.signature = server, server.signature
+        self._good_row: Batch | None = None
+        self._has_failed_good_rows = False
+
+    def __call__(self, batch: Batch) -> Batch:
+        if any(len(values) > 1 for values in batch.values() if values.ndim):
+            return self._ask(batch)  # if it is refused, the caller splits it
+        counted = 0
+        for attempt in range(_MOST_REFUSALS):
+            try:
+                outputs = self._ask(batch)
+            except RequestError:
+                if self._answers_good_row():
+                    counted += 1
+                in_doubt = self._has_failed_good_rows or self._good_row is None
+                if counted >= (_REFUSALS_IN_DOUBT if in_doubt else _REFUSALS_TO_BLAME):
+                    raise
+                _stagger()
+            else:
+                self._has_failed_good_rows |= attempt > 0
+                return outputs
+        raise InputError(
+            "The server keeps refusing a row that it has answered before. If it batches, another client's bad "
+            "requests are failing these too. Try again later, or ask a server that does not batch."
+        )
+
+    def _ask(self, batch: Batch) -> Batch:
+        outputs = self._server(batch)
+        if all(values.ndim for values in batch.values()):
+            self._good_row = take(batch, slice(1))
+        return outputs
+
+    def _answers_good_row(self) -> bool:
+        """Taken to be so where no row is known to be good."""
+        if self._good_row is None:
+            return True
+        _stagger()
+        try:
+            self._server(self._good_row)
+        except RequestError:
+            self._has_failed_good_rows = True
+            return False
+        return True
+
+
+def _stagger() -> None:
+    """Clients that failed together get their replies together, and would meet again in the next batch."""
+    time.sleep(random.uniform(0, _LONGEST_STAGGER_SECONDS))
 
 
 class _Rest:
@@ -152,14 +217,14 @@ class _Grpc:
             return call(request, timeout=_TIMEOUT_SECONDS)
         except grpc.RpcError as cause:
             code, text = cause.code().name, cause.details() or ""
-            if code in _FAULTS_OF_THE_ROWS:
+            if code in _FAULTS_OF_THE_ROWS or (code == "RESOURCE_EXHAUSTED" and _TOO_LARGE.search(text)):
                 raise RequestError(text) from cause
             if code == "UNAVAILABLE" and re.search("failed to connect|resol", text):  # gRPC's own words
                 raise InputError(
                     f"No answer from {self._address} ({text}). Is the server running, with that gRPC port?"
                 ) from cause
             answered = f"{self._address} answered {code}: {text.rstrip('.')}."
-            if code == "UNAVAILABLE":
+            if code in ("UNAVAILABLE", "RESOURCE_EXHAUSTED"):
                 raise _Busy(answered) from cause
             advice = "Check the model's name and version." if code == "NOT_FOUND" else _SEE_THE_LOG
             raise InputError(f"{answered} {advice}") from cause
