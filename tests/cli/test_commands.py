@@ -62,7 +62,9 @@ def test_an_input_that_no_output_needs_draws_a_warning(cli):
 
 def test_names_stay_text_in_shell_lines_and_server_files(cli):
     name = 'a" } $(b) [red]é,'
-    out = cli("+recipe=dense_binary", f"name={name}", "serving.files=true", "target.version=2.15")[1]
+    out = cli(
+        "+recipe=dense_binary", f"name={name}", "serving.files=true", "serving.batching=true", "target.version=2.15"
+    )[1]
     folder = Path("exports", name, "1")
     docker, curl = (shlex.split(line) for line in out.splitlines() if line.strip().startswith(("docker", "curl")))
     assert {f"--model_name={name}", "tensorflow/serving:2.15.1"} <= set(docker)

@@ -222,7 +222,7 @@ def test_no_request_fails_while_versions_come_and_one_is_broken(export, monkeypa
         try:
             wait_for(export("+recipe=dense_binary").version, "AVAILABLE")
             (first.path.parent / "3").mkdir()
-            wait_for(3, "END")
+            wait_for(3, "LOADING")
             wait_for(export("+recipe=dense_binary").version, "AVAILABLE")
         finally:
             stop.set()
@@ -279,4 +279,7 @@ def test_the_real_server_is_preferred():
         "--port=8500",
         "--model_name=dense",
         f"--model_base_path={MODELS / 'dense'}",
+        "--max_num_load_retries=60",
+        "--load_retry_interval_micros=1000000",
+        "--num_load_threads=4",
     ]

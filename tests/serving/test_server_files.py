@@ -2,12 +2,15 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
 import tensorflow as tf
 
 from tfserve_export.config.schema import ServingSection, TargetSection
 from tfserve_export.core.tensors import PREDICT, Port, Signature
+from tfserve_export.savedmodel.platforms import platform_rules
+from tfserve_export.savedmodel.read import read_saved_model
 from tfserve_export.serving.batching import batching_finding
 from tfserve_export.serving.server_files import image_tag, write_server_files
 
@@ -54,9 +57,15 @@ def test_a_near_miss_exports_with_a_warning(cli, version, tag):
     assert re.search(rf"x86-64 processors with AVX.*\n *docker run .* tensorflow/serving:{tag} ", out)
 
 
+def test_an_image_does_not_batch_unless_asked(tmp_path):
+    write_server_files(tmp_path, "m", 1, {"serving_default": signature()}, ServingSection(), TargetSection())
+    assert not [flag for flag in flags(tmp_path) if "batching" in flag]
+    assert "--num_load_threads=4" in flags(tmp_path)
+
+
 @pytest.mark.parametrize(("size", "warmup"), [(4, (1, 8)), (32, (1, 64)), (1, (1024,)), (50_000, ())])
 def test_the_batcher_takes_every_warmup_record(tmp_path, size, warmup):
-    serving = ServingSection(max_batch_size=size, warmup_batches=warmup)
+    serving = ServingSection(batching=True, max_batch_size=size, warmup_batches=warmup)
     write_server_files(tmp_path, "m", 1, {"serving_default": signature()}, serving, TargetSection())
     stated = re.findall(r"(\w+) \{ value: (\w+) \}\n", (tmp_path / "batching_params.pbtxt").read_text())
     values = {name: json.loads(value) for name, value in stated}
@@ -72,17 +81,33 @@ def test_the_batcher_takes_every_warmup_record(tmp_path, size, warmup):
 )
 def test_one_signature_whose_rows_may_not_join_turns_batching_off(tmp_path, shapes):
     signatures = {"serving_default": signature(), "other": signature(**shapes)}
-    write_server_files(tmp_path, "m", 1, signatures, ServingSection(), TargetSection())
+    write_server_files(tmp_path, "m", 1, signatures, ServingSection(batching=True), TargetSection())
     assert not [flag for flag in flags(tmp_path) if "batching" in flag]
     assert not (tmp_path / "batching_params.pbtxt").exists()
-    assert batching_finding(signatures, ServingSection()).level == "warning"
+    assert batching_finding(signatures, ServingSection(batching=True)).level == "warning"
 
 
 def test_an_export_says_that_batching_is_off(export):
     module = tf.Module()
     module.mean = tf.function(lambda x: tf.reduce_mean(x, 1), input_signature=[tf.TensorSpec([None, None, 3])])
     tf.saved_model.save(module, "source", signatures=module.mean)
-    result = export("source=source", "serving.files=true")
+    result = export("source=source", "serving.files=true", "serving.batching=true")
     (finding,) = (each for each in result.checks if each.check == "batching")
     assert (finding.level, "leaves batching off" in finding.message) == ("warning", True)
     assert "--enable_batching=true" not in flags(result.path)
+
+
+@pytest.mark.parametrize(("version", "is_refused"), [("2.15", True), ("2.19", True), ("2.20", False), (None, False)])
+def test_text_ops_are_held_to_the_release(version, is_refused):
+    text = pytest.importorskip("tensorflow_text")
+
+    def first_words(lines):
+        (words,) = text.RoundRobinTrimmer(2).trim([tf.strings.length(text.WhitespaceTokenizer().tokenize(lines))])
+        return words.to_tensor()
+
+    module = tf.Module()
+    module.run = tf.function(first_words, input_signature=[tf.TensorSpec([None], tf.string)])
+    tf.saved_model.save(module, "source", signatures=module.run)
+    findings = platform_rules(read_saved_model(Path("source")), TargetSection(version=version))
+    refusals = " ".join(each.message for each in findings if each.level != "ok")
+    assert ("RoundRobinTrim" in refusals, "WhitespaceTokenizeWithOffsetsV2)" in refusals) == (is_refused, False)

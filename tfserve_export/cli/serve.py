@@ -9,13 +9,15 @@ from pathlib import Path
 
 from tfserve_export.cli import options as types
 from tfserve_export.cli.terminal import load_tensorflow, say, short
+from tfserve_export.config.schema import ServingSection
 from tfserve_export.core import layout
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.extras import needs_extra
 from tfserve_export.core.paths import local_path
 from tfserve_export.releases import store_at
-from tfserve_export.releases.labels import ModelConfigFile
+from tfserve_export.releases.labels import ModelConfigFile, chosen_by
 from tfserve_export.serving.limits import MAX_REQUEST_ROWS, RequestLimits
+from tfserve_export.serving.loading import USUAL_LOADING, Loading, why_incomplete
 from tfserve_export.serving.server_files import GRPC_PORT, REST_PORT, SERVER, curl_command, model_flags
 
 _SECONDS_TO_FINISH = 5  # for requests under way, after a signal to stop
@@ -39,7 +41,17 @@ def main(arguments: list[str]) -> int:
         default=MAX_REQUEST_ROWS,
         help="the preview's limit (default: %(default)s)",
     )
+    parser.add_argument(
+        "--batching", action="store_true", help="join clients' requests, which then fail together if one is bad"
+    )
+    for flag, default, meaning in (
+        ("--load-retries", USUAL_LOADING.retries, "for a version that does not load"),
+        ("--load-retry-seconds", round(USUAL_LOADING.retry_seconds), "between those"),
+        ("--load-threads", USUAL_LOADING.threads, "how many versions load at once"),
+    ):
+        parser.add_argument(flag, type=_whole, default=default, help=f"{meaning} (default: %(default)s)")
     options = parser.parse_args(arguments)
+    loading = Loading(options.load_retries, options.load_retry_seconds, options.load_threads)
     base = Path(os.path.normpath(local_path(options.base)))
     if layout.graph_file(base):
         raise InputError(
@@ -48,29 +60,47 @@ def main(arguments: list[str]) -> int:
     if not base.is_dir():
         raise InputError(f"{base} is not a folder. Name one such as exports/NAME.")
     if not options.preview and (server := shutil.which(SERVER)):
-        say(f"Starting {server}. Unlike the preview, it listens on every address of this machine.", stderr=True)
-        config = ModelConfigFile.read(store_at(base))
-        if Path(config.model.base_path) != base:
-            raise InputError(f"{config.file} has the base_path {config.model.base_path}, not {base}. Correct it.")
-        ports = [f"--rest_api_port={options.port}", f"--port={options.grpc_port or GRPC_PORT}"]
-        os.execv(server, [server, *ports, *model_flags(base.name, str(base), labelled=config.exists)])
-    _preview(base, options)
+        _become_server(server, base, options, loading)
+    _preview(base, options, loading)
     return 0
 
 
-def _preview(base: Path, options: argparse.Namespace) -> None:
+def _whole(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a whole number from 0 up; found {text}")
+    return int(text)
+
+
+def _become_server(server: str, base: Path, options: argparse.Namespace, loading: Loading) -> None:
+    say(f"Starting {server}. Unlike the preview, it listens on every address of this machine.", stderr=True)
+    config = ModelConfigFile.read(store_at(base))
+    if Path(config.model.base_path) != base:
+        raise InputError(f"{config.file} has the base_path {config.model.base_path}, not {base}. Correct it.")
+    versions = layout.versions(base)
+    for number in chosen_by(config.model, versions):
+        if problem := why_incomplete(versions[number]):
+            say(f"Version {number} cannot load, and holds up the start. {problem}", stderr=True)
+    flags = [f"--rest_api_port={options.port}", f"--port={options.grpc_port or GRPC_PORT}"]
+    flags += model_flags(base.name, str(base), labelled=config.exists, loading=loading)
+    if options.batching:
+        flags.append("--enable_batching=true")
+    os.execv(server, [server, *flags])
+
+
+def _preview(base: Path, options: argparse.Namespace, loading: Loading) -> None:
     with needs_extra("serve"):
         import starlette  # noqa: F401
         import uvicorn
     host, family = (f"[{options.host}]", socket.AF_INET6) if ":" in options.host else (options.host, socket.AF_INET)
     with ExitStack() as stack:
         try:
-            listener = socket.create_server((options.host, options.port), family=family)
+            listener = stack.enter_context(socket.socket(family))
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            listener.bind((options.host, options.port))
         except OSError as cause:
             raise InputError(
                 f"Cannot listen on {host}:{options.port}: {cause.strerror}. Choose another --port or --host."
             ) from cause
-        stack.enter_context(listener)
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         load_tensorflow()
         from tfserve_export.serving.repository import Repository
@@ -79,12 +109,14 @@ def _preview(base: Path, options: argparse.Namespace) -> None:
 
         limits = RequestLimits(options.max_request_mb * 1_000_000, options.max_request_rows)
         port = listener.getsockname()[1]
-        repository = stack.enter_context(Repository(base, lambda line: say(line, stderr=True)))
+        serving = ServingSection(batching=options.batching)
+        repository = stack.enter_context(Repository(base, lambda line: say(line, stderr=True), loading, serving))
+        listener.listen()  # only now: a server has no port while it loads its first versions
         if options.grpc_port is not None:
             grpc_port = stack.enter_context(grpc_server(repository, f"{host}:{options.grpc_port}", limits))
             say(f"gRPC at grpc://{host}:{grpc_port}")
         say(f"REST at http://{host}:{port} (a preview for development; Ctrl+C stops it)", "bold")
-        for newest in list(layout.versions(base).values())[-1:]:
+        for newest in list(layout.whole_versions(base).values())[-1:]:
             if (newest / layout.SAMPLE_REQUEST).is_file():
                 say(f"  {curl_command(short(newest), base.name, port)}")
         app = make_app(repository, limits)

@@ -23,6 +23,8 @@ def unbatchable_ports(signatures: Mapping[str, Signature]) -> list[str]:
 
 
 def batching_finding(signatures: Mapping[str, Signature], serving: ServingSection) -> Finding:
+    if not serving.batching:
+        return ok("batching", "off, so that no client's request can fail another's (serving.batching)")
     if ports := unbatchable_ports(signatures):
         return warning(
             "batching",

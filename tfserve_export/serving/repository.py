@@ -1,9 +1,9 @@
 """Keep versions of one model loaded as TensorFlow Serving does: the highest, or those that models.config asks for."""
 
 import threading
-import time
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,6 +11,7 @@ from tensorflow_serving.apis.get_model_metadata_pb2 import GetModelMetadataRespo
 from tensorflow_serving.apis.get_model_status_pb2 import GetModelStatusResponse
 from tensorflow_serving.config.model_server_config_pb2 import ModelConfig
 
+from tfserve_export.config.schema import ServingSection
 from tfserve_export.core import layout
 from tfserve_export.core.errors import ExportError, InputError
 from tfserve_export.data.codec import RequestError
@@ -19,9 +20,11 @@ from tfserve_export.releases.labels import ModelConfigFile, chosen_by
 from tfserve_export.savedmodel.load import LoadedModel
 from tfserve_export.savedmodel.read import read_saved_model
 from tfserve_export.savedmodel.warmup import replay_warmup
+from tfserve_export.serving.batched_model import BatchedModel
+from tfserve_export.serving.loading import USUAL_LOADING, Loading, why_incomplete
 
 POLL_SECONDS = 1.0
-_RETRY_SECONDS = 10.0
+_NO_BATCHING = ServingSection()
 
 
 @dataclass(frozen=True)
@@ -30,31 +33,54 @@ class Served:
     model: LoadedModel
 
 
+@dataclass
+class _Load:
+    """The attempts to load one version. It gets no more unless it drops out of the server's choice and comes back."""
+
+    number: int
+    folder: Path
+    tried: threading.Event = field(default_factory=threading.Event)
+    called_off: threading.Event = field(default_factory=threading.Event)
+    ended: Future[None] = field(default_factory=Future)
+
+
 class Repository:
     """A new version is loaded and warmed up beside the old one, which lives on until its last request is answered."""
 
-    def __init__(self, base: Path, log: Callable[[str], None]) -> None:
+    def __init__(
+        self,
+        base: Path,
+        log: Callable[[str], None],
+        loading: Loading = USUAL_LOADING,
+        serving: ServingSection = _NO_BATCHING,
+    ) -> None:
         self.name, self._base, self._log = base.name, base, log
+        self._loading, self._serving = loading, serving
         self._served: dict[int, Served] = {}  # replaced, never changed, since requests read it
         self._config = ModelConfig()
+        self._follows_config = (base / layout.MODEL_CONFIG).exists()  # the server's flags are set at its start
         self._last_refusal: str | None = None
         self._states: dict[int, dict[str, Any]] = {}
-        self._failed_at: dict[int, float] = {}
-        self._refreshing = threading.Lock()
+        self._loads: dict[int, _Load] = {}
+        self._loaders = ThreadPoolExecutor(max(loading.threads, 1))
+        self._changing = threading.Lock()
         self._stop = threading.Event()
         self._poller = threading.Thread(target=self._poll, daemon=True)
 
     def __enter__(self) -> Self:
-        if failure := self.refresh():
-            raise InputError(failure)
-        if not self._served:
-            self._log(f"No versions in {self._base} yet; waiting for one.")
+        """Returns once every version has loaded or used up its retries, which is when the server opens its ports."""
+        try:
+            self._load_first_versions()
+        except BaseException:
+            self._stop_loading()
+            raise
         self._poller.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._stop.set()
         self._poller.join()
+        self._stop_loading()
 
     def get(self, name: str, version: int | None = None, label: str | None = None) -> Served:
         if label:
@@ -84,65 +110,120 @@ class Repository:
         reply.metadata["signature_def"].Pack(SignatureDefMap(signature_def=served.model.signature_defs))
         return reply
 
-    def refresh(self) -> str | None:
-        """Load what is new, move the labels, and unload what is left over. Returns what failed."""
-        with self._refreshing:
-            return self._refresh(layout.versions(self._base))
+    def refresh(self) -> None:
+        """Catch up with the folder now, and not in the next polls. Each new version gets one attempt first."""
+        for load in self._look():
+            load.tried.wait()
+        self._look()  # a label can move, and an old version can go, only after that
 
-    def _refresh(self, versions: dict[int, Path]) -> str | None:
-        failures = [self._load(number, versions[number]) for number in self._missing(versions)] if self._served else []
-        failures.append(self._reload_config())
-        failures += [self._load(number, versions[number]) for number in self._missing(versions)]
-        wanted = chosen_by(self._config, versions)
-        if kept := {number: each for number, each in self._served.items() if number in wanted}:
-            unloaded, self._served = self._served.keys() - kept.keys(), kept
-            for number in unloaded:
-                self._set_state(number, "END")
-        return " ".join(filter(None, failures)) or None
+    def _load_first_versions(self) -> None:
+        if refusal := self._reload_config():
+            raise InputError(refusal)
+        loads = self._look()
+        for load in loads:
+            load.ended.result()
+        if not loads:
+            self._log(f"No versions in {self._base} yet; waiting for one.")
+        elif not self._served:
+            number = max(load.number for load in loads)
+            raise InputError(f"Version {number} does not load. {self._states[number]['status']['error_message']}")
 
-    def _missing(self, versions: Iterable[int]) -> list[int]:
-        """Newest first, and without those that failed a moment ago."""
-        resting = {number for number, at in self._failed_at.items() if time.monotonic() - at < _RETRY_SECONDS}
-        return sorted(set(chosen_by(self._config, versions)) - self._served.keys() - resting, reverse=True)
-
-    def _load(self, number: int, folder: Path) -> str | None:
-        self._set_state(number, "LOADING")
-        try:
-            model = LoadedModel(read_saved_model(folder))
-            replay_warmup(model)
-        except (ExportError, RequestError, OSError) as cause:
-            self._failed_at[number] = time.monotonic()
-            self._set_state(number, "END", error_code="UNKNOWN", error_message=str(cause))
-            return f"Version {number} does not load. {cause}"
-        self._served = self._served | {number: Served(number, model)}
-        self._set_state(number, "AVAILABLE")
-        self._log(f"Serving version {number} of {self.name}.")
-        return None
-
-    def _reload_config(self) -> str | None:
-        """Returns why the file is refused, but only once. Until it is mended, the last good one holds."""
-        refusal = None
-        try:
-            config = ModelConfigFile.read(store_at(self._base)).model
-            old = dict(self._config.version_labels)
-            moved = (number for label, number in config.version_labels.items() if old.get(label, number) != number)
-            if unavailable := [number for number in moved if number not in self._served]:
-                refusal = f"A label cannot move to version {unavailable[0]}, which is not available for inference."
-            else:
-                self._config = config
-        except InputError as cause:
-            refusal = str(cause)
-        is_news, self._last_refusal = refusal != self._last_refusal, refusal
-        return refusal if is_news else None
-
-    def _set_state(self, number: int, state: str, **status: str) -> None:
-        self._states[number] = {"state": state, "status": status}
+    def _stop_loading(self) -> None:
+        for load in self._loads.values():
+            load.called_off.set()
+        self._loaders.shutdown(cancel_futures=True)
 
     def _poll(self) -> None:
         while not self._stop.wait(POLL_SECONDS):
             try:
-                failure = self.refresh()
+                self._look()
             except OSError as cause:
-                failure = f"Cannot read {self._base}: {cause}"
-            if failure:
-                self._log(failure)
+                self._log(f"Cannot read {self._base}: {cause}")
+
+    def _look(self) -> list[_Load]:
+        """Move the labels, start to load what is new, and unload what is left over."""
+        with self._changing:
+            refusal = self._reload_config()
+            if refusal and refusal != self._last_refusal:
+                self._log(refusal)
+            self._last_refusal = refusal
+            versions = layout.versions(self._base)
+            wanted = chosen_by(self._config, versions)
+            self._drop_all_but(wanted)
+            for number in sorted(set(wanted) - self._loads.keys(), reverse=True):
+                load = self._loads[number] = _Load(number, versions[number])
+                self._set_state(number, "LOADING")
+                load.ended = self._loaders.submit(self._load, load)
+            return list(self._loads.values())
+
+    def _drop_all_but(self, wanted: list[int]) -> None:
+        kept = set(wanted)
+        if wanted and self._served and not kept & self._served.keys():
+            kept.add(max(self._served))  # until one that is wanted has loaded
+        for number in self._loads.keys() - kept:
+            if not self._loading.threads and not self._loads[number].ended.done():
+                continue  # the one thread that could call this load off is busy with it
+            self._loads.pop(number).called_off.set()
+            if self._states[number]["state"] != "END":
+                self._set_state(number, "END")
+        self._served = {number: each for number, each in self._served.items() if number in self._loads}
+
+    def _load(self, load: _Load) -> None:
+        for retries_left in range(self._loading.retries, -1, -1):
+            try:
+                self._finish(load, self._warmed_up(load.folder))
+                return
+            except (ExportError, RequestError, OSError) as cause:
+                if not retries_left:
+                    self._give_up(load, cause)
+                    return
+                if not load.tried.is_set():
+                    seconds = retries_left * self._loading.retry_seconds
+                    self._log(f"Version {load.number} does not load, and is retried for {seconds:g} s. {cause}")
+            finally:
+                load.tried.set()
+            if load.called_off.wait(self._loading.retry_seconds):
+                return
+
+    def _warmed_up(self, folder: Path) -> LoadedModel:
+        if problem := why_incomplete(folder):
+            raise RequestError(problem, "NOT_FOUND")
+        saved = read_saved_model(folder)
+        model = BatchedModel(saved, self._serving, self._stop) if self._serving.batching else LoadedModel(saved)
+        replay_warmup(model)
+        return model
+
+    def _finish(self, load: _Load, model: LoadedModel) -> None:
+        with self._changing:
+            if not load.called_off.is_set():
+                self._served = self._served | {load.number: Served(load.number, model)}
+                self._set_state(load.number, "AVAILABLE")
+                self._log(f"Serving version {load.number} of {self.name}.")
+
+    def _give_up(self, load: _Load, cause: Exception) -> None:
+        code = cause.code if isinstance(cause, RequestError) else "UNKNOWN"
+        with self._changing:
+            if not load.called_off.is_set():
+                self._set_state(load.number, "END", error_code=code, error_message=str(cause))
+                self._log(f"Gave up on {load.folder}. Once it is mended, publish it under a new number.")
+
+    def _reload_config(self) -> str | None:
+        """Returns why the file is not followed. Until it is mended, the last good one holds."""
+        try:
+            file = ModelConfigFile.read(store_at(self._base))
+        except InputError as cause:
+            return str(cause)
+        if not file.exists:
+            return None
+        if not self._follows_config:
+            return f"{file.file} was not there when the server started, so it is not read. Restart to use its labels."
+        if not file.model.base_path.startswith("/") and "://" not in file.model.base_path:
+            return f"{file.file} is refused, as its base_path {file.model.base_path} is not absolute."
+        for label, number in file.model.version_labels.items():
+            if self._config.version_labels.get(label, number) != number and number not in self._served:
+                return f"The label {label} cannot move to version {number}, which is not available for inference."
+        self._config = file.model
+        return None
+
+    def _set_state(self, number: int, state: str, **status: str) -> None:
+        self._states[number] = {"state": state, "status": status}

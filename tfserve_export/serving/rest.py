@@ -2,14 +2,15 @@
 
 import asyncio
 import json
+import os
 import re
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 from urllib.parse import unquote
 
 from google.protobuf.json_format import MessageToDict
 from starlette.applications import Starlette
-from starlette.concurrency import run_in_threadpool
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, Response
 from starlette.routing import Route
@@ -23,6 +24,7 @@ from tfserve_export.serving import example_json
 from tfserve_export.serving.limits import TOO_LARGE, RequestLimits
 from tfserve_export.serving.repository import Repository
 
+REST_THREADS = 4 * (os.cpu_count() or 1)  # as many as the server has
 _WHICH = r"(?:/versions/(?P<version>[0-9]{1,18})|/labels/(?P<label>[^/:]+))?"
 _ROUTES = {
     "POST": re.compile(rf"/v1/models/(?P<name>[^/:]+){_WHICH}:(?P<call>classify|regress|predict)", re.IGNORECASE),
@@ -37,6 +39,8 @@ _HTTP_STATUS = {
 
 
 def make_app(repository: Repository, limits: RequestLimits) -> Starlette:
+    threads = ThreadPoolExecutor(REST_THREADS)
+
     async def handle(request: Request) -> Response:
         # As sent: a percent-encoded colon in a model's name is not the colon before a verb.
         query = request.scope["query_string"]
@@ -47,7 +51,8 @@ def make_app(repository: Repository, limits: RequestLimits) -> Starlette:
             )
         try:
             body = await _body(request, limits)
-            status, reply = 200, await run_in_threadpool(_answer, repository, limits, request.method, target, body)
+            answer = threads.submit(_answer, repository, limits, request.method, target, body)
+            status, reply = 200, await asyncio.wrap_future(answer)
         except RequestError as refusal:
             status, reply = _HTTP_STATUS.get(refusal.code, 500), json.dumps({"error": str(refusal)}).encode()
         except asyncio.CancelledError:  # uvicorn would print a traceback

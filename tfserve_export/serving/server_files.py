@@ -17,35 +17,36 @@ from tfserve_export.core import layout
 from tfserve_export.core.paths import Place, Url
 from tfserve_export.core.tensors import Signature
 from tfserve_export.serving.batching import batching_parameters, unbatchable_ports
+from tfserve_export.serving.loading import USUAL_LOADING, WHILE_DOWNLOADING, Loading
 
 REST_PORT, GRPC_PORT = 8501, 8500
 SERVER = "tensorflow_model_server"
 _MOUNT = layout.CONTAINER_BASE
 CONFIG_POLL_SECONDS = 2
+_SECONDS_TO_MOVE_LABELS = 5
 
 
 def image_tag(server_version: str | None) -> str:
     return server_release(server_version)
 
 
-def model_flags(name: str, base_path: str, *, labelled: bool) -> list[str]:
-    """Without the last flag, the server refuses at its start to label versions that it has yet to load."""
+def model_flags(name: str, base_path: str, *, labelled: bool, loading: Loading = USUAL_LOADING) -> list[str]:
     if not labelled:
-        return [f"--model_name={name}", f"--model_base_path={base_path}"]
+        return [f"--model_name={name}", f"--model_base_path={base_path}", *loading.flags()]
     return [
         f"--model_config_file={base_path}/{layout.MODEL_CONFIG}",
         f"--model_config_file_poll_wait_seconds={CONFIG_POLL_SECONDS}",
-        "--allow_version_labels_for_unavailable_models=true",
+        "--allow_version_labels_for_unavailable_models=true",  # as all are, at the start
+        *loading.flags(),
     ]
 
 
 def serving_commands(base: Place, server_version: str | None, configured_path: str | None = None) -> list[str]:
     """`configured_path` is the base_path in the model config file, where the model has one."""
-    name, labelled, before = base.name, configured_path is not None, []
+    name, labelled, before, loading = base.name, configured_path is not None, [], USUAL_LOADING
     if isinstance(base, Url) and base.scheme == "s3":  # the stock server has not read S3 since 2.7
         bucket, base = base, Path("served", name).absolute()
-        sync = ["aws", "s3", "sync", "--delete", str(bucket), str(base)]
-        before = [shlex.join([*sync, "--exclude", f"*/{layout.GRAPH_FILES[0]}"]), shlex.join(sync)]
+        before, loading = copy_commands(bucket, base), WHILE_DOWNLOADING
     if isinstance(base, Url):
         base_path, mounts = str(base), []
     else:
@@ -56,7 +57,25 @@ def serving_commands(base: Place, server_version: str | None, configured_path: s
         mounts = ["--mount", mount.getvalue()]
     docker = ["docker", "run", "--rm", "-p", f"{REST_PORT}:{REST_PORT}", *mounts, "--entrypoint", SERVER]
     server = [f"tensorflow/serving:{image_tag(server_version)}", f"--rest_api_port={REST_PORT}"]
-    return [*before, shlex.join([*docker, *server, *model_flags(name, base_path, labelled=labelled)])]
+    return [*before, shlex.join([*docker, *server, *model_flags(name, base_path, labelled=labelled, loading=loading)])]
+
+
+def copy_commands(bucket: Url, copy: Path) -> list[str]:
+    """Bring a served copy of a bucket up to date: weights, then graphs, then labels, and last what was pruned."""
+    sync = ["aws", "s3", "sync", str(bucket), str(copy)]
+    versions = [*sync, "--exclude", ".*", "--exclude", layout.MODEL_CONFIG]
+    # Without --exact-timestamps, sync skips a newer file of the same size.
+    labels = [*sync, "--exact-timestamps", "--delete", "--exclude", "*", "--include", layout.MODEL_CONFIG]
+    # sync deletes no folders, and a server waits at its start for one that has no graph.
+    folders = ["find", str(copy), "-mindepth", "1", "-maxdepth", "1", "-type", "d", "-name", "[0-9]*"]
+    without_graph = [word for name in layout.GRAPH_FILES for word in ("!", "-exec", "test", "-e", f"{{}}/{name}", ";")]
+    return [
+        shlex.join([*versions, "--exclude", f"*/{layout.GRAPH_FILES[0]}"]),
+        shlex.join([*versions, "--delete"]),
+        shlex.join(labels),
+        f"sleep {_SECONDS_TO_MOVE_LABELS}",
+        shlex.join([*folders, *without_graph, "-exec", "rm", "-r", "{}", "+"]),
+    ]
 
 
 def serving_notes(base: Place) -> list[str]:
@@ -70,7 +89,7 @@ def serving_notes(base: Place) -> list[str]:
         )
     elif isinstance(base, Url):
         notes.append(
-            "The stock server does not read S3. Repeat the two copies after each change: the graphs must come last."
+            "The stock server does not read S3. After each change, repeat the commands before docker, in their order."
         )
     return notes
 
@@ -88,7 +107,7 @@ def write_server_files(
     serving: ServingSection,
     target: TargetSection,
 ) -> None:
-    """With these, `docker build VERSION_FOLDER` gives an image that serves the version, with batching if it can."""
+    """With these, `docker build VERSION_FOLDER` gives an image that serves the version, with batching if asked."""
     models = ModelServerConfig(
         model_config_list={"config": [{"name": name, "base_path": _MOUNT, "model_platform": "tensorflow"}]}
     )
@@ -98,9 +117,10 @@ def write_server_files(
         f"--port={GRPC_PORT}",
         f"--rest_api_port={REST_PORT}",
         f"--model_config_file={inside}/models.config",
+        *USUAL_LOADING.flags(),
     ]
     files = {"models.config": text_format.MessageToString(models)}
-    if not unbatchable_ports(signatures):
+    if serving.batching and not unbatchable_ports(signatures):
         command += ["--enable_batching=true", f"--batching_parameters_file={inside}/batching_params.pbtxt"]
         files["batching_params.pbtxt"] = batching_parameters(serving)
     files["Dockerfile"] = (

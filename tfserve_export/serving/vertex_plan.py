@@ -11,11 +11,11 @@ from pathlib import Path
 
 from tfserve_export.core import layout
 from tfserve_export.core.errors import InputError
-from tfserve_export.serving.server_files import SERVER, image_tag
+from tfserve_export.serving.server_files import SERVER, image_tag, model_flags
 
 PORT = 8080
 _SERVED_AS = "model"  # inside the container, whatever the model is called
-_ARGUMENTS = [f"--rest_api_port={PORT}", f"--model_name={_SERVED_AS}", "--model_base_path=$(AIP_STORAGE_URI)"]
+_ARGUMENTS = [f"--rest_api_port={PORT}", *model_flags(_SERVED_AS, "$(AIP_STORAGE_URI)", labelled=False)]
 _BUCKET = re.compile(r"[a-z0-9][a-z0-9._-]{1,220}[a-z0-9]")
 _MAX_BUCKET_PART = 63  # between dots
 _MAX_DISPLAY_NAME = 128
