@@ -65,8 +65,8 @@ def test_bad_json_lines_are_named_and_the_rest_are_kept():
 
 
 def test_columns_that_do_not_add_up_are_refused():
-    with pytest.raises(InputError, match="3 columns for the input x, which takes 2: id, a, b"):
-        read("a.csv", "id,a,b\n1,2,3\n")
+    with pytest.raises(InputError, match="3 columns for the input x, which takes 2: c, a, b"):
+        read("a.csv", "c,a,b\n1,2,3\n")
 
 
 def test_images_by_folder_or_by_a_table_of_paths():

@@ -66,7 +66,7 @@ def test_answers_keys_and_failed_rows_are_in_their_places(cli, shipped, output):
     features["x4"][3] = None
     save("wine.parquet", **features, Key=np.arange(40) + 2**60)
     code, out, err = cli("predict", shipped["dense_binary"].path, "wine.parquet", "--output", output, "--json")
-    assert (code, json.loads(out)) == (2, {"output": output, "rows": 40, "failed": 1})
+    assert (code, json.loads(out)) == (2, {"output": output, "rows": 40, "failed": 1, "skipped": 0})
     assert "wine.parquet:4: x4 is null" in err
     results = written(output)
     assert list(results[0]) == ["input", "key", "prediction", "score", "error"]
@@ -239,3 +239,10 @@ def test_a_failed_row_lines_up_in_the_printed_table(cli, doubler):
     header, failed, *_, last = cli("predict", doubler, "a.csv")[1].splitlines()
     assert header.index("key") == failed.index("ERROR") == len("a.csv:11  ")
     assert last.split() == ["a.csv:11", "10", "2,", "4"]
+
+
+def test_the_summary_counts_what_was_skipped(cli, doubler):
+    Path("a.csv").write_text("Our rows\na,b\n1,2\n,\n3,4\n,\n")
+    code, out, err = cli("predict", doubler, "a.csv", "--output", "b.parquet", "--json")
+    assert (code, json.loads(out)) == (0, {"output": "b.parquet", "rows": 2, "failed": 0, "skipped": 3})
+    assert "Skipped 1 title row, 2 empty rows." in err

@@ -1,11 +1,11 @@
-"""Run image files or folders, CSV, Parquet, JSON Lines or a request body through a model, here or on a server."""
+"""Run image files or folders, tables, arrays, JSON Lines or a request body through a model, here or on a server."""
 
 import argparse
 import json
 import sys
 from collections.abc import Generator, Iterable
 from contextlib import closing
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from itertools import zip_longest
 from pathlib import Path
 from time import monotonic
@@ -23,6 +23,9 @@ from tfserve_export.core.phrases import counted, listing
 from tfserve_export.core.tensors import DEFAULT_SIGNATURE
 from tfserve_export.data.codec import RequestError
 from tfserve_export.data.predict_json import read_predict, write_predict
+from tfserve_export.data.records import RecordReader
+from tfserve_export.data.skipped import Skipped, skipped_text
+from tfserve_export.savedmodel.manifest import read_manifest
 from tfserve_export.savedmodel.sample import judge_reply, read_sample_request
 from tfserve_export.scoring.chunks import Chunk
 from tfserve_export.scoring.read import ChunkReader, usual_batch_size
@@ -59,7 +62,10 @@ def main(arguments: list[str]) -> int:
         predictor = _predictor(folder if folder and not options.url else path, options)
         signature = predictor.signature
     batch_size = options.batch_size or (usual_batch_size(signature) if output and not options.url else 32)
-    reader = ChunkReader.of(signature, promises.defaults if promises else {}, batch_size, at_once=not output)
+    defaults = promises.defaults if promises else {}
+    features = _feature_names(folder, options.signature) if folder else {}
+    records = RecordReader(signature.inputs, signature.keys, defaults=defaults, features=features)
+    reader = ChunkReader.of(signature, records, batch_size, at_once=not output)
     if options.ray and folder:
         answers = answers_from_ray(reader, inputs, folder, options.signature, batch_size)
     else:
@@ -72,9 +78,11 @@ def main(arguments: list[str]) -> int:
         else:
             _show(chunks, list(signature.outputs), as_json=options.json)
     if output and options.json:
-        show_json({"output": output, "rows": tally.rows, "failed": tally.failed})
+        show_json({"output": output, "rows": tally.rows, "failed": tally.failed, "skipped": tally.skipped.total()})
     elif output:
         say(f"Wrote {counted(tally.rows, 'row')} to {output}.")
+    if tally.skipped:
+        say(skipped_text(tally.skipped), stderr=True)
     if tally.failed:
         why = (
             f"The error column says why. The first is {tally.first_failure}" if output else "Each one's line says why."
@@ -107,6 +115,12 @@ def _parsed(arguments: list[str]) -> argparse.Namespace:
     return options
 
 
+def _feature_names(folder: Path, key: str) -> dict[str, list[str]]:
+    export = read_manifest(folder)
+    inputs = export.signatures[key]["inputs"] if export and key in export.signatures else {}
+    return {alias: entry["columns"] for alias, entry in inputs.items() if "columns" in entry}
+
+
 def _predictor(path: Path, options: argparse.Namespace) -> "Predictor":
     from tfserve_export.serving.predictors import Local, connect
 
@@ -136,6 +150,7 @@ class _Tally:
     rows: int = 0
     failed: int = 0
     first_failure: str = ""
+    skipped: Skipped = field(default_factory=Skipped)
 
     def watching(self, chunks: Iterable[Chunk], inputs: list[Path], *, logs: bool) -> Generator[Chunk]:
         """Inputs are streamed, so the bar counts but has no end. Away from a terminal, it `logs` a line at times."""
@@ -150,6 +165,9 @@ class _Tally:
         ) as bar:
             task = bar.add_task("", total=None)
             for chunk in chunks:
+                self.skipped += chunk.skipped
+                if not len(chunk):
+                    continue
                 if chunk.warning and not warned:
                     show_findings([chunk.warning], stderr=True)
                     warned = True
@@ -162,7 +180,8 @@ class _Tally:
                     say(f"{self.rows:,} rows so far, {self.failed:,} failed ...", stderr=True)
                     logged = monotonic()
         if not self.rows:
-            raise InputError(f"{listing(inputs)} holds no examples.")
+            besides = f" {skipped_text(self.skipped)}" if self.skipped else ""
+            raise InputError(f"{listing(inputs)} holds no examples.{besides}")
 
 
 def _show(chunks: Iterable[Chunk], aliases: list[str], *, as_json: bool) -> None:

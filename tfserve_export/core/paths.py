@@ -1,5 +1,6 @@
 """Paths: ours, the user's, and those handed to TensorFlow."""
 
+import gzip
 import os
 import re
 import tempfile
@@ -7,12 +8,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TextIO
 
 from tfserve_export.core.errors import InputError
+from tfserve_export.core.packed import DAMAGE, binary_kind, is_gzip, require_small_gzip
 
 PACKAGE = Path(__file__).parents[1]
 SAMPLES = PACKAGE / "samples"
 SAMPLE_PREFIX = "sample:"
+_CHARACTERS_CHECKED = 4096
 _URL = re.compile(r"(?P<scheme>[a-z][a-z0-9+]+)://(?P<path>.*)", re.IGNORECASE | re.DOTALL)
 
 # A wheel holds conf/ and recipes/ inside the package; a checkout, beside it.
@@ -76,14 +80,33 @@ def source_path(text: str) -> Path:
     return found if isinstance(found, Path) else local_path(text)
 
 
-def read_text(file: Path) -> str:
+@contextmanager
+def open_text(file: Path, *, newline: str | None = None) -> Iterator[TextIO]:
+    """Open a user's text file, which is UTF-8 with or without a byte-order mark, and may be packed as .gz."""
+    opener = gzip.open if is_gzip(file) else open
     try:
-        return file.read_text(encoding="utf-8-sig")
+        if is_gzip(file):
+            require_small_gzip(file)
+        with opener(file, "rt", encoding="utf-8-sig", newline=newline) as stream:
+            if "\0" in stream.read(_CHARACTERS_CHECKED):  # UTF-16 and some binary files are valid UTF-8
+                raise _not_text(file)
+            stream.seek(0)
+            yield stream
     except UnicodeDecodeError as cause:
-        raise not_utf8(file) from cause
+        raise _not_text(file) from cause
+    except DAMAGE as cause:
+        raise InputError(f"{file} cannot be unpacked: {cause}. Copy or pack it again.") from cause
 
 
-def not_utf8(file: Path) -> InputError:
+def read_text(file: Path) -> str:
+    with open_text(file) as stream:
+        return stream.read()
+
+
+def _not_text(file: Path) -> InputError:
+    kind = None if is_gzip(file) else binary_kind(file)
+    if kind:
+        return InputError(f"{file} is not text, but {kind}. Give it its true ending, or write its content out as text.")
     return InputError(f"{file} is not UTF-8 text. Save it as UTF-8.")
 
 

@@ -2,8 +2,10 @@
 
 import math
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -11,49 +13,72 @@ import numpy as np
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.phrases import counted, listing
 from tfserve_export.core.tensors import Spec
-from tfserve_export.data.header import FILE_HEADERS, TEXT_HEADERS
+from tfserve_export.data.header import FILE_HEADERS, ID_HEADERS, TEXT_HEADERS, names_a_text
 from tfserve_export.data.numbers import Notation, is_two_ways
 from tfserve_export.data.table import MISSING, Row, plain_name
 
 EXACT_IN_A_FLOAT = 2**53
 _TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
+_INDEX = re.compile(r"(Unnamed: \d+(\.\d+)?)?")  # the header of pandas' index, before and after it is read back
+_BESIDE_FEATURES = (*ID_HEADERS, "date", "timestamp")
+_HARDLY_FEATURES = (*ID_HEADERS, "target", "label")
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What a model wants from a file."""
+
+    specs: Mapping[str, Spec]
+    keys: Collection[str] = ()  # the inputs that get the row's number where a file has no value for them
+    label_column: str = "label"
+    defaults: Mapping[str, object] = field(default_factory=dict)
+    features: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the names of a matrix's columns, if known
+
+    @cached_property
+    def inputs(self) -> dict[str, Spec]:
+        """Without the keys."""
+        return {alias: spec for alias, spec in self.specs.items() if alias not in self.keys}
+
+    @cached_property
+    def plain_names(self) -> set[str]:
+        """Of every column that means something to the model."""
+        features = (name for names in self.features.values() for name in names)
+        return set(map(plain_name, [*self.specs, self.label_column, *features]))
 
 
 class Columns:
-    """An input takes the column of its name. One input without such a column takes all that are left."""
+    """An input takes the column of its name. One without such a column takes its features, or all that are left."""
 
     def __init__(
         self,
         file: Path,
         first: Row,
-        specs: Mapping[str, Spec],
-        keys: Collection[str],
-        label: str,
-        optional: Collection[str] = (),
-        lists: Collection[int] = (),
+        wanted: Wanted,
         *,
+        lists: Collection[int] = (),
         has_header: bool = True,
         read_again: Callable[[], Iterable[Row]] = tuple,
     ) -> None:
-        """The inputs that are `optional` have defaults, so their cells may be empty and their columns missing.
-
-        A file with a schema says which of its columns hold `lists`. A text file is read again for its decimal mark.
-        """
-        self._lists = lists
+        """A file with a schema says which of its columns hold `lists`. Text is read again for its decimal mark."""
+        specs, keys, label, optional = wanted.specs, wanted.keys, wanted.label_column, wanted.defaults
+        self._lists, self._features, self._has_header = lists, wanted.features, has_header
         self._file, self._specs, self._optional = file, specs, optional
+        self.all_have_defaults = wanted.inputs.keys() <= optional.keys()
         self._width = first.width
         self._read_again = read_again
         self.notation = Notation(first.delimiter, self._numeric_cells)
         self.header = first.cells[: self._width]
         if not has_header:
             self.header = [f"column {column + 1}" for column in range(self._width)]
+        self._by_name: dict[str, list[int]] = {}
+        for column, name in enumerate(self.header):
+            self._by_name.setdefault(plain_name(name), []).append(column)
 
         scalars = {alias: self._named(alias) for alias, spec in specs.items() if self._takes_one(alias, spec)}
         self.of = {alias: [column] for alias, column in scalars.items() if column is not None}
         self.label = None if self._named(label) in scalars.values() else self._named(label)
         taken = {*scalars.values(), self.label}
-        # A column without a header is the index that pandas writes.
-        left = [column for column in range(self._width) if column not in taken and self.header[column]]
+        left = [column for column, name in enumerate(self.header) if column not in taken and not _INDEX.fullmatch(name)]
         unnamed = [alias for alias in specs if alias not in self.of and alias not in keys]
         unnamed = [alias for alias in unnamed if alias not in optional or not self.of]
         lacks_one_of_several = bool(self.of.keys() - keys) and any(alias in scalars for alias in unnamed)
@@ -72,7 +97,9 @@ class Columns:
             if alias in self._optional and all(row.cells[column].lower() in missing_words(spec) for column in columns):
                 continue
             shape = [-1 if size is None else size for size in (spec.shape or (None, None))[1:]]
-            values[alias] = spec.array([self.cell(row, column, alias) for column in columns]).reshape(shape)
+            values[alias] = spec.array([self.cell(row.cells[column], column, alias) for column in columns]).reshape(
+                shape
+            )
         return values
 
     def misfit(self, row: Row) -> str | None:
@@ -80,11 +107,23 @@ class Columns:
             return f"has {counted(len(row.cells), 'cell')}, not {self._width}"
         return None
 
+    def feature_names(self) -> dict[str, list[str]]:
+        """The headers of each matrix's columns, where they say more than the columns' places."""
+        found = {}
+        for alias, columns in self.of.items():
+            names = [self.header[column] for column in columns]
+            place = re.compile(rf"(x|{re.escape(plain_name(alias))})?_?\d+")
+            are_places = all(place.fullmatch(plain_name(name)) for name in names)
+            are_distinct = len(set(map(plain_name, names))) == len(names)
+            if self._has_header and size_of(self._specs[alias]) == len(names) > 1 and are_distinct and not are_places:
+                found[alias] = names
+        return found
+
     def _takes_one(self, alias: str, spec: Spec) -> bool:
         return size_of(spec) == 1 or (bool(self._lists) and self._named(alias) in self._lists)
 
     def _named(self, name: str) -> int | None:
-        columns = [column for column, cell in enumerate(self.header) if plain_name(cell) == plain_name(name)]
+        columns = self._by_name.get(plain_name(name), [])
         if len(columns) > 1:
             raise InputError(f"{self._file} has two columns named {name}. Remove one.")
         return next(iter(columns), None)
@@ -98,14 +137,19 @@ class Columns:
         size = size_of(self._specs[alias])
         if size != 1 and len(lists := [column for column in left if column in self._lists]) == 1 and size != len(left):
             return lists
+        if named := self._by_feature_names(alias):
+            return named
         if size == 1 and self._specs[alias].dtype == "string":
             texts = [column for column in left if plain_name(self.header[column]) in TEXT_HEADERS]
+            texts = texts or [column for column in left if names_a_text(self.header[column])]
             if len(texts) == 1 and not alias.endswith("_bytes"):
                 return texts
             if not texts or alias.endswith("_bytes"):
                 left = [column for column in left if plain_name(self.header[column]) in FILE_HEADERS][:1] or left
         if numbered := self._numbered(alias, left, size or len(left)):
             return numbered
+        others = [column for column in left if plain_name(self.header[column]) not in _BESIDE_FEATURES]
+        left = others if len(others) == size else left
         if size is not None and len(left) != size:
             surplus = f"Remove the others; labels go in a column headed {label}."
             advice = surplus if len(left) > size else "Add the missing ones."
@@ -113,7 +157,25 @@ class Columns:
                 f"{self._file} has {counted(len(left), 'column')} for the input {alias}, which takes {size}: "
                 f"{listing((self.header[column] for column in left), 20)}. {advice}"
             )
+        doubtful = [self.header[column] for column in left if plain_name(self.header[column]) in _HARDLY_FEATURES]
+        if doubtful:
+            raise InputError(
+                f"{self._file} would give the input {alias} its column {doubtful[0]}, which is seldom a feature. "
+                "Put the missing column in its place or, if it is a feature, give it another name."
+            )
         return left
+
+    def _by_feature_names(self, alias: str) -> list[int]:
+        """Empty if the header has none of the names, as when it says x0, x1, ..."""
+        columns = {name: self._named(name) for name in self._features.get(alias, ()) if self._has_header}
+        found = [column for column in columns.values() if column is not None]
+        missing = [name for name, column in columns.items() if column is None]
+        if found and missing:
+            raise InputError(
+                f"{self._file} has no column for {listing(missing)}, which the input {alias} takes. "
+                f"Its columns: {listing(self.header, 20)}."
+            )
+        return found
 
     def _numbered(self, alias: str, left: list[int], size: int) -> list[int] | None:
         """x0, x1, ... say both which columns and in which order. lag_3, lag_2, ... leave the order in doubt."""
@@ -136,8 +198,8 @@ class Columns:
             )
         return in_order
 
-    def cell(self, row: Row, column: int, alias: str) -> object:
-        dtype, text = self._specs[alias].dtype, row.cells[column]
+    def cell(self, text: str, column: int, alias: str) -> object:
+        dtype = self._specs[alias].dtype
         if dtype == "string" and alias.endswith("_bytes"):
             return (self._file.parent / text.replace("\\", "/")).read_bytes()
         if dtype == "string":

@@ -9,7 +9,7 @@ from typing import Any
 
 from tfserve_export.config.schema import LabelsSection
 from tfserve_export.core.errors import InputError
-from tfserve_export.core.paths import not_utf8, read_text
+from tfserve_export.core.paths import read_text
 from tfserve_export.core.phrases import listing
 from tfserve_export.data.table import plain_name, read_rows
 
@@ -40,7 +40,7 @@ def _read_file(file: Path, column: str | None) -> list[str]:
     match file.suffix.lower():
         case ".json":
             names = _from_data(file, json.loads)
-        case ".csv" | ".tsv":
+        case ".csv" | ".tsv" | ".xlsx":
             names = _from_table(file, column)
         case _:
             names = _from_lines(file)
@@ -51,8 +51,6 @@ def _read_file(file: Path, column: str | None) -> list[str]:
 
 def _from_lines(file: Path) -> list[str]:
     text = read_text(file)
-    if "\0" in text:
-        raise not_utf8(file)
     if _LITERAL.match(text):
         return _from_data(file, ast.literal_eval)
     lines = [line.strip() for line in text.split("\n") if line.strip()]

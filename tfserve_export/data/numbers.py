@@ -11,6 +11,7 @@ _GROUPED = re.compile(
     r"([+-]?[1-9]\d{0,2}(?P<gap>[.,' \u00a0\u202f\u2019])(?:\d{2,3}(?P=gap))*\d{3})(?:(?!(?P=gap))[.,](\d+))?", re.ASCII
 )
 _ROWS_COMPARED = 50
+TYPED = ""  # the delimiter of cells that were stored as numbers, and so are written with a point
 
 
 def plain_number(cell: str) -> Decimal | None:
@@ -45,6 +46,8 @@ class Notation:
     @cached_property
     def _shown(self) -> set[str]:
         marks: set[str] = set()
+        if self._delimiter == TYPED:
+            return marks
         for count, cells in enumerate(self._rows(), 1):
             marks.update(mark for cell in cells if (mark := _mark_shown_by(cell)))
             if marks and count >= _ROWS_COMPARED:

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from tfserve_export.core.errors import InputError
+from tfserve_export.core.packed import require_small_zip
 from tfserve_export.core.phrases import listing, shape_text
 from tfserve_export.core.tensors import Batch
 from tfserve_export.data import codec
-from tfserve_export.data.records import MAX_FILE_BYTES, Record, RecordReader, json_documents
+from tfserve_export.data.json_file import json_documents
+from tfserve_export.data.records import Record, RecordReader
 
 UNNAMED = ""  # the alias of a reply that is one bare value
 _RIFF_HEADER = 8  # bytes: the mark, and the length of the rest
@@ -71,9 +73,8 @@ def _from_arrays(file: Path, reader: RecordReader) -> Iterator[Recorded]:
 
 def _stored_arrays(file: Path) -> Batch:
     try:
+        require_small_zip(file)
         with np.load(file) as stored:
-            if sum(each.file_size for each in stored.zip.infolist()) > MAX_FILE_BYTES:
-                raise InputError(f"{file} unpacks to more than the limit of {MAX_FILE_BYTES:,} bytes. Give fewer rows.")
             return {name: _with_whole_sound_files(values) for name, values in stored.items()}
     except (ValueError, zipfile.BadZipFile) as cause:
         raise InputError(

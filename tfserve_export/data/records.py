@@ -1,8 +1,7 @@
-"""Stream examples from image files, folders, CSV, JSON Lines and request bodies."""
+"""Stream examples from files, folders, tables, arrays, JSON Lines and request bodies."""
 
-import codecs
 import json
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
@@ -11,20 +10,20 @@ from typing import Any
 import numpy as np
 
 from tfserve_export.core.errors import InputError
-from tfserve_export.core.paths import not_utf8
+from tfserve_export.core.packed import binary_kind, content_suffix
+from tfserve_export.core.paths import read_text
 from tfserve_export.core.phrases import listing, shape_text
-from tfserve_export.core.tensors import Batch, Shape, Spec, row_count
+from tfserve_export.core.tensors import Batch, Shape, row_count
 from tfserve_export.data import codec
-from tfserve_export.data.columns import Columns, default_value
-from tfserve_export.data.numbers import NUMBER
+from tfserve_export.data.arrays import ARRAYS, in_own_type, read_arrays
+from tfserve_export.data.columns import Columns, Wanted, default_value
+from tfserve_export.data.folder import example_files
+from tfserve_export.data.json_file import JSON, FieldColumns, frame_rows, json_documents, require_small
+from tfserve_export.data.numbers import TYPED, Notation
 from tfserve_export.data.predict_json import read_predict
-from tfserve_export.data.table import Row
+from tfserve_export.data.skipped import Skipped
+from tfserve_export.data.table import TABLES, Row
 from tfserve_export.data.table_file import open_table
-
-MAX_FILE_BYTES = 256_000_000  # for one image or request body, which is read whole
-TABLES = (".csv", ".tsv", ".txt")
-_JSON = (".json", ".jsonl", ".ndjson")
-_NOT_EXAMPLES = (*TABLES, *_JSON, ".md", ".db", ".ini", ".xml", ".yaml", "")
 
 
 @dataclass(frozen=True)
@@ -37,11 +36,8 @@ class Record:
 
 
 @dataclass(frozen=True)
-class RecordReader:
-    specs: Mapping[str, Spec]
-    keys: Collection[str] = ()  # the inputs that get the row's number where a file has no value for them
-    label_column: str = "label"
-    defaults: Mapping[str, object] = field(default_factory=dict)
+class RecordReader(Wanted):
+    skipped: Skipped = field(default_factory=Skipped, compare=False)  # what it has passed over so far
 
     def read(self, paths: Iterable[Path], start: int = 0) -> Iterator[Record]:
         records = chain.from_iterable(map(self._read, paths))
@@ -50,17 +46,23 @@ class RecordReader:
         )
 
     def open_table(self, file: Path) -> tuple[Columns, Iterator[Row]] | None:
-        return open_table(file, self.specs, self.keys, self.label_column, self.defaults)
+        return open_table(file, self, self.skipped)
+
+    def feature_names(self, samples: Path) -> dict[str, list[str]]:
+        """What the header of a table of samples calls the columns of each matrix input."""
+        table = self.open_table(samples) if samples.is_file() and content_suffix(samples) in TABLES else None
+        return table[0].feature_names() if table else {}
 
     def _read(self, path: Path) -> Iterator[Record]:
         if path.is_dir():
             return self._folder(path)
         if not path.is_file():
             raise InputError(f"{path} does not exist.")
-        suffix = path.suffix.lower()
-        if suffix in TABLES:
+        if content_suffix(path) in TABLES:
             return self._table(path)
-        return self._json(path) if suffix in _JSON else iter([self._file(path)])
+        if path.suffix.lower() in ARRAYS:
+            return self._arrays(path)
+        return self._json(path) if content_suffix(path) in JSON else iter([self._file(path)])
 
     def completed(self, record: Record, number: int) -> Record:
         """With its keys and defaults, or with a problem if it does not fit. `number` is that of its row."""
@@ -80,28 +82,56 @@ class RecordReader:
                 return replace(record, problem=problem)
         return replace(record, values=values)
 
-    def _folder(self, folder: Path, label: str | None = None) -> Iterator[Record]:
-        """A subfolder's name is the label of everything below it."""
-        for child in sorted(folder.iterdir()):
-            if child.name.startswith((".", "__MACOSX")):
-                continue
-            if child.is_dir():
-                yield from self._folder(child, label or child.name)
-            elif child.suffix.lower() not in _NOT_EXAMPLES:
-                yield replace(self._file(child), label=label)
+    @property
+    def _takes_files(self) -> bool:
+        return [spec.dtype for spec in self.inputs.values()] == ["string"]
+
+    @property
+    def _may_take_text(self) -> bool:
+        return self._takes_files and not next(iter(self.inputs)).endswith("_bytes")
+
+    def _folder(self, folder: Path) -> Iterator[Record]:
+        files = example_files(folder, self.skipped, takes_files=self._takes_files, may_take_text=self._may_take_text)
+        for file, label in files:
+            for record in self._arrays(file) if file.suffix.lower() in ARRAYS else [self._file(file)]:
+                yield replace(record, label=record.label or label)
 
     def _file(self, file: Path) -> Record:
-        aliases = [alias for alias in self.specs if alias not in self.keys]
-        if [self.specs[alias].dtype for alias in aliases] != ["string"]:
-            takes = listing(f"{alias} {self.specs[alias]}" for alias in aliases)
-            raise InputError(
-                f"{file}: the model takes {takes}, not a file's bytes. "
-                "Give CSV or JSON Lines, or export with input=jpeg or input=wav."
-            )
+        if not self._takes_files:
+            takes = listing(f"{alias} {spec}" for alias, spec in self.inputs.items())
+            kind = binary_kind(file)
+            found = f"{file} is {kind}, but the model takes {takes}."
+            if not kind:
+                found = f"{file}: the model takes {takes}, not a file's bytes as with input=jpeg or input=wav."
+            raise InputError(f"{found} Give a file that ends in {', '.join((*TABLES, *JSON, *ARRAYS))}.")
+        (alias,) = self.inputs
         try:
-            return Record(str(file), {aliases[0]: np.array(_whole(file), object)})
+            require_small(file)
+            is_text = file.suffix.lower() == ".txt" or (self._may_take_text and binary_kind(file))
+            content = read_text(file).strip().encode() if is_text else file.read_bytes()
         except (OSError, InputError) as cause:
             return Record(str(file), problem=str(cause))
+        return Record(str(file), {alias: np.array(content, object)})
+
+    def _arrays(self, file: Path) -> Iterator[Record]:
+        arrays = read_arrays(file, self.specs, self.keys, self.label_column)
+        labels = None if self.label_column in self.specs else arrays.pop(self.label_column, None)
+        for index in range(row_count(arrays)):
+            where = f"{file}[{index}]"
+            try:
+                record = Record(where, self._array_values({alias: each[index, ...] for alias, each in arrays.items()}))
+            except ValueError as cause:
+                record = Record(where, problem=str(cause))
+            if labels is not None:
+                label = labels[index, ...]
+                record = _labelled(record, (label.astype(str) if label.dtype.kind == "S" else label).tolist())
+            yield record
+
+    def _array_values(self, row: Batch) -> Batch:
+        def takes_default(alias: str) -> bool:
+            return alias in self.defaults and row[alias].dtype.kind == "f" and bool(np.isnan(row[alias]).all())
+
+        return {alias: in_own_type(alias, row[alias], self.specs[alias]) for alias in row if not takes_default(alias)}
 
     def _table(self, file: Path) -> Iterator[Record]:
         if not (table := self.open_table(file)):
@@ -123,57 +153,74 @@ class RecordReader:
                 )
 
     def _json(self, file: Path) -> Iterator[Record]:
-        return chain.from_iterable(self._document(where, text) for where, text in json_documents(file))
+        fields = FieldColumns(file, self)
+        for where, text in json_documents(file):
+            try:
+                document = codec.parse(text, alone=True)
+                if self._is_body(document, "inputs") and not self._is_body(document, "instances"):
+                    yield from self._columnar(where, document)
+                    continue
+                instances = self._instances(file, document)
+            except codec.RequestError as cause:
+                yield Record(where, problem=str(cause))
+                continue
+            if instances is None:
+                yield self._instance(where, document, fields)
+            for index, instance in enumerate(instances or ()):
+                yield self._instance(f"{where}[{index}]", instance, fields)
 
-    def _document(self, where: str, text: bytes) -> Iterator[Record]:
-        try:
-            document = codec.parse(text, alone=True)
-            if isinstance(document, list) and document and all(isinstance(each, dict) for each in document):
-                document = {"instances": document}  # as pandas writes its records
-            is_body = isinstance(document, dict) and not self.specs.keys() & document.keys()
-            if is_body and isinstance(document.get("instances"), list):
-                for index, instance in enumerate(document["instances"]):
-                    yield self._instance(f"{where}[{index}]", instance)
-            elif is_body and "inputs" in document:
-                batch = read_predict(document, self.specs).feeds
-                counts = {values.shape[:1] for values in batch.values()}
-                if len(counts) != 1 or () in counts:
-                    raise codec.RequestError("its inputs do not have the same number of rows")
-                for index in range(row_count(batch)):
-                    yield Record(f"{where}[{index}]", {alias: values[index, ...] for alias, values in batch.items()})
-            else:
-                yield self._instance(where, document)
-        except codec.RequestError as cause:
-            yield Record(where, problem=str(cause))
+    def _is_body(self, document: Any, member: str) -> bool:
+        return isinstance(document, dict) and member in document and not self.specs.keys() & document.keys()
 
-    def _instance(self, where: str, instance: Any) -> Record:
+    def _instances(self, file: Path, document: Any) -> list[Any] | None:
+        """None if the document is itself one instance."""
+        if self._is_body(document, "instances") and isinstance(document["instances"], list):
+            return document["instances"]
+        if content_suffix(file) != ".json" and not isinstance(document, list):
+            return None
+        rows = frame_rows(document, self.plain_names)
+        if rows is None and content_suffix(file) == ".json" and len(self.inputs) == 1:
+            (spec,) = self.inputs.values()
+            if spec.shape and _depth(document) == len(spec.shape):  # a list with a batch axis
+                return document
+        return rows
+
+    def _columnar(self, where: str, document: dict[str, Any]) -> Iterator[Record]:
+        batch = read_predict(document, self.specs).feeds
+        counts = {values.shape[:1] for values in batch.values()}
+        if len(counts) != 1 or () in counts:
+            raise codec.RequestError("its inputs do not have the same number of rows")
+        for index in range(row_count(batch)):
+            yield Record(f"{where}[{index}]", {alias: values[index, ...] for alias, values in batch.items()})
+
+    def _instance(self, where: str, instance: Any, fields: FieldColumns) -> Record:
         if not isinstance(instance, dict) or codec.is_binary(instance):
-            instance = {next(alias for alias in self.specs if alias not in self.keys): instance}
+            instance = {next(iter(self.inputs)): instance}
         given = {alias: value for alias, value in instance.items() if value is not None or alias not in self.defaults}
         try:
-            values = {alias: codec.to_array(given[alias], spec) for alias, spec in self.specs.items() if alias in given}
-        except codec.RequestError as cause:
-            return Record(where, problem=str(cause))
-        label = instance.get(self.label_column)
-        label = label[0] if isinstance(label, list) and len(label) == 1 else label
-        text = None if label is None else json.dumps(label) if isinstance(label, list | dict) else str(label)
-        return Record(where, values, text, number=float(text) if text and NUMBER.fullmatch(text) else None)
+            if fields.spread_a_matrix(instance):
+                values = fields.values(instance)
+            else:
+                specs = self.specs.items()
+                values = {alias: codec.to_array(given[alias], spec) for alias, spec in specs if alias in given}
+        except (codec.RequestError, InputError, ValueError, OSError) as cause:
+            return Record(where, problem=str(cause).removesuffix("."))
+        return _labelled(Record(where, values), instance.get(self.label_column))
 
 
-def json_documents(file: Path) -> Iterator[tuple[str, bytes]]:
-    """Each line of JSON Lines with its place, or the whole of a .json file that is one document."""
-    with file.open("rb") as stream:
-        start = stream.read(len(codecs.BOM_UTF8))
-        if b"\0" in start or start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-            raise not_utf8(file)
-        stream.seek(len(start) if start == codecs.BOM_UTF8 else 0)
-        lines = ((number, line) for number, line in enumerate(stream, 1) if line.strip())
-        number, first = next(lines, (0, b""))
-        if first and file.suffix.lower() == ".json" and not _is_json(first):
-            yield str(file), _whole(file).removeprefix(codecs.BOM_UTF8)
-        elif first:
-            for at, line in chain([(number, first)], lines):
-                yield f"{file}:{at}", line
+def _labelled(record: Record, label: Any) -> Record:
+    """With a label that has a type of its own, as in JSON."""
+    if isinstance(label, list) and len(label) == 1:
+        label = label[0]
+    if label is None:
+        return record
+    text = json.dumps(label) if isinstance(label, list | dict) else str(label)
+    number = Notation(TYPED, tuple).number(text)
+    return replace(record, label=text, number=None if number is None else float(number))
+
+
+def _depth(value: Any) -> int:
+    return 1 + _depth(value[0]) if isinstance(value, list) and value else 0
 
 
 def in_batches(records: Iterable[Record], size: int, max_bytes: int = 32_000_000) -> Iterator[list[Record]]:
@@ -224,17 +271,3 @@ def bytes_in(values: np.ndarray) -> int:
 
 def _shapes(record: Record) -> dict[str, tuple[int, ...]]:
     return {alias: values.shape for alias, values in record.values.items()}
-
-
-def _whole(file: Path) -> bytes:
-    if file.stat().st_size > MAX_FILE_BYTES:
-        raise InputError(f"{file} is above the limit of {MAX_FILE_BYTES:,} bytes for a file that is read whole.")
-    return file.read_bytes()
-
-
-def _is_json(line: bytes) -> bool:
-    try:
-        codec.parse(line)
-    except codec.RequestError:
-        return False
-    return True

@@ -1,20 +1,22 @@
-"""Rows from a CSV file as spreadsheets save it, from what numpy.savetxt writes, and from plain lines."""
+"""Rows from a workbook, a CSV file as spreadsheets save it, what numpy.savetxt writes, or plain lines."""
 
 import csv
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import chain, islice, takewhile
 from pathlib import Path
-from typing import TextIO
 
 from tfserve_export.core.errors import InputError
-from tfserve_export.core.paths import not_utf8
-from tfserve_export.data.numbers import plain_number
+from tfserve_export.core.packed import content_suffix
+from tfserve_export.core.paths import open_text
+from tfserve_export.data.numbers import TYPED, plain_number
+from tfserve_export.data.workbook import sheet_rows
 
+TABLES = (".csv", ".tsv", ".txt", ".xlsx")
+MAX_CELL_CHARACTERS = 16_000_000
 _DELIMITERS = "\t;|,"  # the comma last, as it is also found inside cells and numbers
 _LOOKAHEAD = 50  # lines
 _MOST_TITLES = 10  # rows
@@ -47,73 +49,99 @@ def plain_name(name: str) -> str:
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", name).strip().casefold())
 
 
-def read_lines(file: Path) -> Iterator[Row]:
-    """Every line that holds anything, as one cell."""
-    with _opened(file) as lines:
-        yield from (Row(number, [text], "\n") for number, line in enumerate(lines, 1) if (text := line.strip()))
+def every_line(file: Path) -> Iterator[Row]:
+    """Each line as one cell, or as none if it is blank."""
+    with open_text(file) as lines:
+        for number, line in enumerate(lines, 1):
+            text = line.strip()
+            yield Row(number, [text] if text else [], "\n")
+
+
+def every_row(file: Path, *, of_numbers: bool = False) -> Iterator[Row]:
+    """Each row with its cells trimmed, even an empty one. A table `of_numbers` may have spaces between its cells."""
+    if content_suffix(file) == ".xlsx":
+        yield from (Row(number, cells, TYPED) for number, cells in enumerate(sheet_rows(file), 1))
+        return
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
+    try:
+        with open_text(file, newline="") as lines:
+            head = list(islice(lines, _LOOKAHEAD))
+            yield from _rows(file, chain(head, lines), _delimiter(head, of_numbers))
+    except csv.Error as cause:
+        raise InputError(f"{file} is not CSV: {cause}. A cell may hold {MAX_CELL_CHARACTERS:,} characters.") from cause
 
 
 def read_rows(file: Path, names: Collection[str] = (), *, of_numbers: bool = False) -> Iterator[Row]:
-    """Every row that holds anything, from the first one that is no title, with its cells trimmed.
-
-    The plain `names` help to find the header. A table `of_numbers` may have spaces between its cells.
-    """
-    with _opened(file) as lines:
-        head = list(islice(lines, _LOOKAHEAD))
-        delimiter = _delimiter(head, of_numbers)
-        rows = _rows(file, chain(head, lines), delimiter)
-        top = list(islice(rows, _MOST_TITLES + 2))
-        width = _usual_width(head, delimiter)
-        top = _without_comments(top) if of_numbers else top
-        yield from chain(top[_title_count(top, width, names) :], rows)
-
-
-@contextmanager
-def _opened(file: Path) -> Iterator[Iterator[str]]:
-    def checked(stream: TextIO) -> Iterator[str]:
-        head = list(islice(stream, _LOOKAHEAD))
-        if any("\0" in line for line in head):
-            raise not_utf8(file)
-        return chain(head, stream)
-
-    try:
-        with file.open(encoding="utf-8-sig", newline="") as stream:
-            yield checked(stream)
-    except UnicodeDecodeError as cause:
-        raise not_utf8(file) from cause
-    except csv.Error as cause:
-        raise InputError(f"{file} is not CSV: {cause}. Is a quote left open?") from cause
+    """Every row that holds anything, from the first one that is no title. The plain `names` help to find the header."""
+    rows = (row for row in every_row(file, of_numbers=of_numbers) if any(row.cells))
+    top = list(islice(rows, _LOOKAHEAD))
+    width = _usual_width(row.cells for row in top)
+    top = _without_comments(top) if of_numbers else top
+    yield from chain(top[_title_count(top, width, names) :], rows)
 
 
 def _rows(file: Path, lines: Iterable[str], delimiter: str) -> Iterator[Row]:
-    has_ended, before = False, 0
+    taken: list[str] = []  # the lines of the row that is being read
 
     def watched() -> Iterator[str]:
-        nonlocal has_ended
-        yield from lines
-        has_ended = True
+        for line in lines:
+            taken.append(line)
+            yield line
+        taken.append("")  # so that a quote left open in the last line also runs past its line
 
-    reader = csv.reader(watched(), delimiter=delimiter, skipinitialspace=True)
-    for cells in reader:
-        if has_ended:  # the reader only looks past a row's last line from inside quotes
-            raise InputError(f'{file}:{before + 1} opens a quote that is never closed. Close it, or remove the ".')
-        before = reader.line_num
-        if any(cells := [cell.strip() for cell in cells]):
-            yield Row(reader.line_num, cells, delimiter)
+    reader = csv.reader(watched(), delimiter=delimiter, skipinitialspace=True, strict=True)
+    while True:
+        start = reader.line_num + 1
+        taken.clear()
+        try:
+            cells = next(reader)
+        except StopIteration:
+            return
+        except csv.Error as cause:
+            if len(taken) > 1:
+                raise _stray_quote(file, start) from cause
+            cells = _loosely_quoted(taken[0], delimiter)
+        if len(taken) > 1 and _are_whole_rows(taken, delimiter, len(cells)):
+            raise _stray_quote(file, start)
+        yield Row(reader.line_num, [cell.strip() for cell in cells], delimiter)
+
+
+def _loosely_quoted(line: str, delimiter: str) -> list[str]:
+    """The cells of a line that goes on after a closing quote. Unless only spaces follow, its quotes are text."""
+    tight = re.sub(rf'" +(?={re.escape(delimiter)}|\s*$)', '"', line)
+    try:
+        return next(csv.reader([tight], delimiter=delimiter, skipinitialspace=True, strict=True))
+    except csv.Error:
+        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True, quoting=csv.QUOTE_NONE))
+
+
+def _are_whole_rows(lines: list[str], delimiter: str, width: int) -> bool:
+    """Whether the lines between two quotes are rows of the table, and not one text with line breaks."""
+    if width == 1 or (len(lines) == 2 and delimiter != "\t"):  # two lines of a text can have that form by chance
+        return False
+    between_cells = re.compile(re.escape(delimiter) + "(?! )")  # in prose, a space follows
+    return all(len(between_cells.split(line)) == width for line in lines if line.strip())
+
+
+def _stray_quote(file: Path, line: int) -> InputError:
+    return InputError(
+        f"{file}:{line} opens a quote that is not closed where its cell ends, so it would swallow the rows below. "
+        'Remove the ", or put the whole cell in quotes and double those inside it.'
+    )
 
 
 def _delimiter(head: list[str], of_numbers: bool) -> str:
     head = [line for line in head if line.strip() and not (of_numbers and line.startswith("# "))]
     split = {each: sum(len(cells) > 1 for cells in csv.reader(head, delimiter=each)) for each in _DELIMITERS}
-    if found := [each for each in _DELIMITERS if _usual_width(head, each) > 1 or split[each] == len(head)]:
+    widths = {each: _usual_width(csv.reader(head, delimiter=each, skipinitialspace=True)) for each in _DELIMITERS}
+    if found := [each for each in _DELIMITERS if widths[each] > 1 or split[each] == len(head)]:
         # A label such as cat;dog splits some lines, but only the real delimiter splits the header too.
         return max(found, key=split.__getitem__)
     spaced = [words for line in head if len(words := line.strip().split(" ")) > 1 and is_value(words[-1])]
     return " " if of_numbers and 2 * len(spaced) >= len(head) and is_value(spaced[-1][0] if spaced else "") else ","
 
 
-def _usual_width(lines: list[str], delimiter: str) -> int:
-    rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+def _usual_width(rows: Iterable[list[str]]) -> int:
     widths = Counter(count for cells in rows if (count := sum(bool(cell.strip()) for cell in cells)))
     return max(widths, key=lambda width: (widths[width], width), default=0)
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tfserve_export.core.errors import InputError
-from tfserve_export.core.paths import not_utf8, read_text
+from tfserve_export.core.paths import read_text
 
 MAX_BYTES = 50_000_000
 
@@ -14,8 +14,6 @@ def read_vocabulary(file: Path) -> list[str]:
     if file.stat().st_size > MAX_BYTES:
         raise InputError(f"input.vocab: {file} is above the limit of {MAX_BYTES:,} bytes. Is it the right file?")
     text = read_text(file)
-    if "\0" in text:
-        raise not_utf8(file)
     tokens = [line.strip(" \t") for line in text.rstrip(" \t\n").split("\n")]  # other white space can be a token
     if "" in tokens:
         raise InputError(

@@ -12,7 +12,6 @@ from tfserve_export.core.tensors import Batch, Spec, take
 from tfserve_export.data.columns import EXACT_IN_A_FLOAT, Columns, default_value, missing_words
 from tfserve_export.data.numbers import NUMBER, TWO_WAYS, Notation
 from tfserve_export.data.records import RecordReader, fits_shape
-from tfserve_export.data.table import Row
 from tfserve_export.scoring.chunks import Stack
 
 _SHORT_INTEGER = re.compile(r"[+-]?\d{1,15}", re.ASCII)  # which a float holds exactly
@@ -80,9 +79,11 @@ def _input(
     parts = []
     for column, each in cells.items():
         values, plain = _plain_values(each, spec, columns.notation)
-        for at in () if plain.all() else map(tuple, np.argwhere(~plain & ~absent.reshape(-1, *[1] * (plain.ndim - 1)))):
+        plain[absent] = True
+        doubtful = [] if plain.all() else np.argwhere(~plain).tolist()
+        for at in map(tuple, doubtful):
             try:
-                values[at] = columns.cell(Row(0, [""] * column + [_text(each, at)], ","), column, alias)
+                values[at] = columns.cell(_text(each, at), column, alias)
             except (ValueError, OSError) as cause:
                 is_null = each.null is not None and each.null[at]
                 problems.setdefault(int(at[0]), f"{columns.header[column]} is null" if is_null else str(cause))

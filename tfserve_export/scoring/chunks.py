@@ -6,6 +6,7 @@ import numpy as np
 
 from tfserve_export.core.findings import Finding
 from tfserve_export.core.tensors import Batch
+from tfserve_export.data.skipped import Skipped
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Chunk:
     failed_keys: list[Stack] = field(default_factory=list)
     errors: dict[int, str] = field(default_factory=dict)
     warning: Finding | None = None
+    skipped: Skipped = field(default_factory=Skipped)  # in all files; only a last chunk without rows has any
 
     def __len__(self) -> int:
         return len(self.places)

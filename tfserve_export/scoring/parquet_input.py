@@ -1,5 +1,6 @@
 """Read Parquet files, with no Python work for each row."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -67,13 +68,14 @@ def _chunks(
     start: int,
     size: int,
 ) -> Iterator[Chunk]:
-    if twice := [name for name in names if names.count(name) > 1]:
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"{file} has two columns named {twice[0]}. Remove one.")
     header = [*names, *constants]
     if not header:
         raise InputError(f"{file} has no named columns.")
-    lists = [at for at, name in enumerate(names) if _is_list(source.schema_arrow.field(name).type)]
-    columns = Columns(file, Row(0, header, ","), reader.specs, reader.keys, reader.label_column, reader.defaults, lists)
+    schema = source.schema_arrow  # built anew on each use
+    lists = {at for at, name in enumerate(names) if _is_list(schema.field(name).type)}
+    columns = Columns(file, Row(0, header, ","), reader, lists=lists)
     used = {column: header[column] for each in columns.of.values() for column in each}
     stored = [name for name in used.values() if name not in constants]
     before = 0

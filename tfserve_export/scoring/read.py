@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -11,10 +11,11 @@ from typing import Self
 import numpy as np
 
 from tfserve_export.core.extras import needs_extra
+from tfserve_export.core.packed import content_suffix
 from tfserve_export.core.tensors import Signature, Spec
 from tfserve_export.data.columns import Columns
-from tfserve_export.data.records import TABLES, Record, RecordReader, bytes_in, in_batches, stacked
-from tfserve_export.data.table import Row
+from tfserve_export.data.records import Record, RecordReader, bytes_in, in_batches, stacked
+from tfserve_export.data.table import TABLES, Row
 from tfserve_export.scoring.cells import Cells, converted
 from tfserve_export.scoring.chunks import Chunk, Stack
 
@@ -57,26 +58,29 @@ class ChunkReader:
     chunk_size: int
 
     @classmethod
-    def of(cls, signature: Signature, defaults: Mapping[str, object], batch_size: int, *, at_once: bool) -> Self:
+    def of(cls, signature: Signature, records: RecordReader, batch_size: int, *, at_once: bool) -> Self:
         """With `at_once`, somebody waits for each batch."""
         usual = usual_batch_size(signature)
         rows = usual * (_BATCHES_IN_A_CHUNK if usual > _SMALL_BATCH else 2)
         batches = 1 if at_once else max(1, rows // batch_size)
-        return cls(RecordReader(signature.inputs, signature.keys, defaults=defaults), batch_size, batch_size * batches)
+        return cls(records, batch_size, batch_size * batches)
 
     def read(self, paths: Iterable[Path]) -> Iterator[Chunk]:
         start = 0
+        self.records.skipped.clear()
         for path in paths:
             for chunk in self._read(path, start):
                 yield chunk
                 start += len(chunk)
+        if self.records.skipped:
+            yield Chunk(start, "", [], skipped=self.records.skipped.copy())
 
     def _read(self, path: Path, start: int) -> Iterator[Chunk]:
         if parts := parquet_parts(path):
             with needs_extra("parquet"):
                 from tfserve_export.scoring.parquet_input import read_parquet
             return read_parquet(path, parts, self.records, start, self.chunk_size)
-        if path.is_file() and path.suffix.lower() in TABLES:
+        if path.is_file() and content_suffix(path) in TABLES:
             return self._table(path, start)
         return self._others(path, start)
 
