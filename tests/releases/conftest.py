@@ -7,7 +7,7 @@ import fsspec
 import pytest
 
 import tfserve_export
-from support.buckets import BUCKET, BucketServer, gcs_server, s3_server
+from support.buckets import BUCKET, BucketServer, gcs_server, minio_server, s3_server
 
 
 @dataclass
@@ -21,7 +21,7 @@ class Bucket:
         return sorted(path.removeprefix(f"{root}/") for path in self.files.find(root))
 
 
-@pytest.fixture(scope="session", params=[s3_server, gcs_server], ids=["s3", "gs"])
+@pytest.fixture(scope="session", params=[s3_server, minio_server, gcs_server], ids=["s3", "minio", "gs"])
 def bucket_server(request):
     with request.param() as server:
         fsspec.filesystem(server.scheme, **server.client_settings).mkdir(BUCKET)

@@ -119,9 +119,11 @@ def test_the_operators_commands(bucket, base, cli):
 
 def test_three_racers_and_a_kill(bucket):
     def kill_midway(write):
-        if write.endswith("m/1/assets.extra/b"):
+        if write.endswith("m/1/saved_model.pb"):
             victim.kill()
             victim.wait()
+            return 403
+        return None
 
     bucket.server.fault = kill_midway
     with publisher(bucket, "victim") as victim:
@@ -140,6 +142,20 @@ def test_three_racers_and_a_kill(bucket):
     assert [name for name in bucket.names("m") if name[0] in ".1"] == [".claims/1.spent"]
     with pytest.raises(InputError, match="an export of 1 was cut short"):
         publish(bucket, version=1)
+
+
+def test_no_server_sees_a_killed_upload(bucket):
+    def kill_midway(write):
+        if write.endswith("assets.extra/b") and victim.poll() is None:
+            victim.kill()
+            victim.wait()
+
+    bucket.server.fault = kill_midway
+    with publisher(bucket, "victim") as victim:
+        assert victim.wait() < 0
+    assert {name.partition("/")[0] for name in bucket.names("m")} == {".claims", ".uploads"}
+    assert publish(bucket, version=1) == 1
+    assert bucket.names("m") == ["1/assets.extra/a", "1/saved_model.pb"]
 
 
 def test_racers_that_pick_one_number_do_not_share_it(bucket, monkeypatch):
@@ -176,14 +192,15 @@ def test_an_export_whose_claim_was_cleared_publishes_nothing(bucket, monkeypatch
     monkeypatch.setattr(bucket_module, "CLAIM_SECONDS", -10)
     with pytest.raises(InputError, match="another run cleared it"):
         publish(bucket)
-    assert bucket.names("m") == [".claims/1.spent"]
+    assert bucket.names("m") == []
 
 
 def test_a_file_that_arrives_short_publishes_nothing(bucket, monkeypatch):
     monkeypatch.setattr(bucket_module.Objects, "upload", lambda self, file, url: self.write(url, file.read_bytes()[1:]))
-    with pytest.raises(InputError, match=r"assets\.extra/a did not arrive whole"):
+    with pytest.raises(InputError, match=r"assets\.extra/a, saved_model\.pb did not arrive whole"):
         publish(bucket, "text")
-    assert bucket.names("m") == [".claims/1.spent"]
+    assert bucket.names("m") == []
+    assert not [write for write in bucket.server.writes if "/m/1/" in write]
 
 
 def test_passing_faults_are_retried(bucket):

@@ -98,6 +98,7 @@ def test_a_rollback_is_an_exact_copy_that_says_where_it_came_from(base, ask):
     assert copy.pop("Dockerfile") == original.pop("Dockerfile").replace(b"model/2", b"model/4")
     assert copy == original
     assert manifest["source"].pop("rollback") == {"copy_of": 2, "replaces": 3, "created": before["created"]}
+    assert manifest["files"].pop("Dockerfile") != before["files"].pop("Dockerfile")
     assert manifest == before | {"version": 4, "created": manifest["created"]}
 
 
@@ -129,10 +130,10 @@ def test_prune_hides_a_version_before_it_deletes_a_file(base, ask, monkeypatch):
     monkeypatch.setattr(shutil, "rmtree", lambda *_, **__: None)  # as if it were killed there
     ask("prune", base, "--keep", 2)
     assert not (base / "1").exists()
-    assert len(list(base.glob(".staging-*/model/saved_model.pb"))) == 1
+    assert len(list(base.glob(".removed-*/saved_model.pb"))) == 1
     monkeypatch.undo()
     ask("rollback", base)
-    assert not list(base.glob(".staging-*"))
+    assert not list(base.glob(".removed-*"))
 
 
 def test_prune_gives_servers_time_to_read_a_moved_label(base, ask, monkeypatch):

@@ -2,17 +2,28 @@
 
 import json
 import logging
+import os
 import re
+import shutil
+import socket
+import subprocess
+import tempfile
 import threading
+import time
 from collections.abc import Callable
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import partial
+from http.client import HTTPConnection
 from http.server import HTTPServer
 from io import BytesIO
 from urllib.parse import parse_qs, unquote, urlsplit
 
+import pytest
+
 BUCKET = "models"
+_KEY, _SECRET = "dummy", "dummy-secret"
+_SET_BY_THE_RELAY = "Date", "Server", "Transfer-Encoding", "Connection"
 
 
 @dataclass
@@ -32,24 +43,91 @@ class BucketServer:
 @contextmanager
 def s3_server():
     from moto.moto_server.werkzeug_app import create_backend_app
+
+    moto, lock = create_backend_app("s3"), threading.Lock()
+
+    def one_at_a_time(environ, respond):
+        with lock:  # S3 decides a conditional write atomically, and moto by itself does not
+            return list(moto(environ, respond))
+
+    with _watched_s3(one_at_a_time) as bucket:
+        yield bucket
+
+
+@contextmanager
+def minio_server():
+    """A real MinIO, behind a relay that records writes and injects faults."""
+    with minio_port() as port:
+
+        def relay(environ, respond):
+            headers = {key[5:].replace("_", "-"): value for key, value in environ.items() if key.startswith("HTTP_")}
+            headers.pop("EXPECT", None)
+            if environ.get("CONTENT_TYPE"):
+                headers["Content-Type"] = environ["CONTENT_TYPE"]
+            body = environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0))
+            with closing(HTTPConnection("127.0.0.1", port)) as connection:
+                connection.request(environ["REQUEST_METHOD"], environ["RAW_URI"], body, headers)
+                reply = connection.getresponse()
+                passed_on = [each for each in reply.getheaders() if each[0] not in _SET_BY_THE_RELAY]
+                respond(f"{reply.status} {reply.reason}", passed_on)
+                return [reply.read()]
+
+        with _watched_s3(relay) as bucket:
+            yield bucket
+
+
+@contextmanager
+def minio_port():
+    """Of a MinIO on loopback that calls nobody. The test is skipped where it is not installed."""
+    program = shutil.which("minio")
+    if program is None:
+        pytest.skip("MinIO is not on the PATH; conda-forge's minio-server has it")
+    with socket.create_server(("127.0.0.1", 0)) as unused:
+        port = unused.getsockname()[1]
+    with tempfile.TemporaryDirectory() as home:
+        settings = {"MINIO_ROOT_USER": _KEY, "MINIO_ROOT_PASSWORD": _SECRET, "MINIO_UPDATE": "off", "HOME": home}
+        settings |= {"MINIO_BROWSER": "off", "MINIO_CALLHOME_ENABLE": "off", "PATH": os.defpath}
+        command = [program, "server", "--quiet", "--address", f"127.0.0.1:{port}", f"{home}/data"]
+        with subprocess.Popen(command, env=settings, stdout=subprocess.DEVNULL) as process:
+            try:
+                deadline = time.monotonic() + 60
+                while not _is_ready(port):
+                    assert process.poll() is None and time.monotonic() < deadline, "MinIO did not start"
+                    time.sleep(0.1)
+                yield port
+            finally:
+                process.kill()
+
+
+def _is_ready(port):
+    with suppress(OSError), closing(HTTPConnection("127.0.0.1", port)) as connection:
+        connection.request("GET", "/minio/health/cluster")
+        return connection.getresponse().status == 200
+    return False
+
+
+def s3_settings(endpoint):
+    return {"key": _KEY, "secret": _SECRET, "endpoint_url": endpoint, "client_kwargs": {"region_name": "eu-west-1"}}
+
+
+@contextmanager
+def _watched_s3(backend):
     from werkzeug.serving import make_server
 
-    bucket, moto, lock = BucketServer("s3"), create_backend_app("s3"), threading.Lock()
+    bucket = BucketServer("s3")
 
     def app(environ, respond):
         method, key = environ["REQUEST_METHOD"], environ["PATH_INFO"].removeprefix(f"/{BUCKET}/")
-        with lock:  # S3 decides a conditional write atomically, and moto by itself does not
-            if method in ("PUT", "DELETE") and (status := bucket.intercepted(f"{method} {key}")):
-                environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0))
-                code = {403: "AccessDenied", 409: "ConditionalRequestConflict", 503: "SlowDown"}[status]
-                respond(f"{status} {code}", [("Content-Type", "application/xml")])
-                return [f"<Error><Code>{code}</Code><Message>Refused</Message></Error>".encode()]
-            return list(moto(environ, respond))
+        if method in ("PUT", "DELETE") and (status := bucket.intercepted(f"{method} {key}")):
+            environ["wsgi.input"].read(int(environ.get("CONTENT_LENGTH") or 0))
+            code = {403: "AccessDenied", 409: "ConditionalRequestConflict", 503: "SlowDown"}[status]
+            respond(f"{status} {code}", [("Content-Type", "application/xml")])
+            return [f"<Error><Code>{code}</Code><Message>Refused</Message></Error>".encode()]
+        return backend(environ, respond)
 
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     with _serving(make_server("127.0.0.1", 0, app, threaded=True)) as endpoint:
-        region = {"region_name": "eu-west-1"}
-        bucket.client_settings = {"key": "dummy", "secret": "dummy", "endpoint_url": endpoint, "client_kwargs": region}
+        bucket.client_settings = s3_settings(endpoint)
         yield bucket
 
 
@@ -66,6 +144,9 @@ def gcs_server():
 
         def do_POST(self):
             query = parse_qs(urlsplit(self.path).query)
+            if "/rewriteTo/" in self.path:
+                key = unquote(urlsplit(self.path).path.rpartition("/o/")[2])
+                return self._refuse(status) if (status := bucket.intercepted(f"PUT {key}")) else super().do_POST()
             if query.get("uploadType") != ["multipart"]:
                 return super().do_POST()
             body = self.rfile.read(int(self.headers["Content-Length"]))

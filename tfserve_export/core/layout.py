@@ -1,8 +1,10 @@
 """Where things are in a model's folder, as TensorFlow Serving reads it."""
 
+import os
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import NoReturn
 
 from tfserve_export.core.errors import InputError
 
@@ -60,6 +62,17 @@ def version_folder(path: Path) -> Path:
 
 def model_name(folder: Path) -> str:
     return folder.name if version_number(folder.name) is None else folder.parent.name
+
+
+def file_sizes(folder: Path) -> dict[str, int]:
+    """Of every file below it, by its path from there. Unlike `rglob`, this fails where a folder cannot be listed."""
+
+    def fail(cause: OSError) -> NoReturn:
+        raise cause
+
+    walk = os.walk(folder, onerror=fail, followlinks=True)
+    files = sorted(Path(parent, name) for parent, _, names in walk for name in names)
+    return {file.relative_to(folder).as_posix(): file.stat().st_size for file in files if file.is_file()}
 
 
 def folder_size(folder: Path) -> int:

@@ -1,13 +1,15 @@
 """Versions in a bucket, which has no rename.
 
-An export claims its number with a conditional write, uploads everything but the graph, and then takes the lock. Under
-the lock it checks that the claim is still its own and that every file arrived, and uploads the graph, without which
-nothing loads. What a killed export left is also cleared under the lock, so no version is cleared as it is published.
+An export claims its number with a conditional write, and uploads its files to a folder that no server reads. Under the
+lock it checks that the claim is still its own, and copies them within the store: the graph last, as nothing loads
+without it. What a killed export left is also cleared under the lock, so no version is cleared as it is published.
 """
 
+import hashlib
 import tempfile
 import time
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -17,12 +19,13 @@ from tfserve_export.core.paths import Place, Url
 from tfserve_export.core.phrases import listing
 from tfserve_export.releases.objects import Objects
 from tfserve_export.releases.owners import is_known_dead, owner_record
-from tfserve_export.releases.store import Finish, VersionStore
+from tfserve_export.releases.store import Afterwards, Finish, VersionStore
 
 # An owner on another machine counts as dead after this long.
 CLAIM_SECONDS = 3600
 LOCK_SECONDS = 300
 _POLL_SECONDS = 0.5
+_COPIES_AT_ONCE = 8
 _SPENT = ".spent"  # marks a number whose files are to go, and which is not given out again
 
 
@@ -30,11 +33,17 @@ class BucketStore(VersionStore):
     place: Url
 
     def __init__(self, place: Url) -> None:
-        self.place, self._objects, self._claims = place, Objects(place), place / ".claims"
+        self.place, self._objects = place, Objects(place)
+        self._claims, self._uploads = place / ".claims", place / ".uploads"
 
     def versions(self) -> dict[int, Place]:
         folders = layout.versions_among(self._objects.sizes(self.place))
         return {number: self.place / folder for number, folder in folders.items()}
+
+    def folders(self) -> dict[int, Place]:
+        numbers = {name: layout.version_number(name) for name in self._objects.children(self.place)}
+        names = {number: name for name, number in numbers.items() if number is not None}
+        return {number: self.place / names[number] for number in sorted(names)}
 
     def holder_of(self, number: int) -> Place | None:
         return self.place / str(number) if number in self._numbers_in_use() else None
@@ -47,14 +56,22 @@ class BucketStore(VersionStore):
             )
         return super().taken(number)
 
-    def size(self, version: Place) -> int:
-        return sum(self._objects.sizes(_remote(version)).values())
+    def sizes(self, version: Place) -> dict[str, int]:
+        return self._objects.sizes(_remote(version))
+
+    @contextmanager
+    def local(self, version: Place) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory() as folder:
+            self.copy_out(version, Path(folder))
+            yield Path(folder)
 
     def read(self, file: Place) -> bytes | None:
         return self._objects.read(_remote(file))
 
     def write(self, file: Place, content: bytes) -> None:
-        self._objects.write(_remote(file), content)
+        self._objects.write(draft := self._uploads / "draft" / file.name, content)  # damage shows before the copy
+        self._objects.copy(draft, _remote(file))
+        self._objects.delete(draft)
 
     def age(self, file: Place) -> float:
         return self._objects.age(_remote(file))
@@ -65,10 +82,13 @@ class BucketStore(VersionStore):
     @contextmanager
     def live(self, *, weights: bool) -> Iterator[Path]:
         with tempfile.TemporaryDirectory() as folder:
-            for number, version in list(self.versions().items())[-1:]:
-                sizes = self._objects.sizes(_remote(version))
-                wanted = {name: size for name, size in sizes.items() if weights or not name.startswith("variables/")}
-                self._objects.download(_remote(version), wanted, Path(folder, str(number)))
+            versions = self.versions()
+            highest = max(versions, default=None)
+            for number in versions.keys() & {highest, *self.labels().values()}:
+                sizes = self.sizes(versions[number])
+                if not weights or number != highest:
+                    sizes = {name: size for name, size in sizes.items() if not name.startswith("variables/")}
+                self._objects.download(_remote(versions[number]), sizes, Path(folder, str(number)))
             yield Path(folder)
 
     @contextmanager
@@ -79,22 +99,26 @@ class BucketStore(VersionStore):
             Path(folder, "model", layout.EXTRAS).mkdir(parents=True)
             yield Path(folder, "model")
 
-    def publish(self, staged: Path, version: int | None, finish: Finish) -> int:
+    def publish(self, staged: Path, version: int | None, finish: Finish, afterwards: Afterwards | None = None) -> int:
         with owner_record() as owner:
-            number = self._claimed(version, owner)
+            number, upload = self._claimed(version, owner), self._upload_of(owner)
             try:
                 finish(number)
-                self._upload(staged, number, owner)
-            except BaseException:
+                names = self._upload(staged, upload)
+                with self.locked():
+                    self._copy_in(upload, names, number, owner)
+                    if afterwards:
+                        afterwards(number)
+            finally:
                 with suppress(InputError):  # else the next run does it
-                    self._abandon(number)
-                raise
+                    if self._objects.read(self._claims / str(number)) == owner:
+                        self._release(number)
+                    self._delete_files(upload)
         return number
 
-    def remove(self, number: int) -> None:
-        version = _remote(self.version(number))
-        self._objects.write(spent := self._claims / f"{number}{_SPENT}", b"")
-        self._delete_files(version)
+    def remove(self, version: Place) -> None:
+        self._objects.write(spent := self._claims / f"{version.name}{_SPENT}", b"")
+        self._delete_folder(_remote(version))
         self._objects.delete(spent)
 
     @contextmanager
@@ -102,14 +126,16 @@ class BucketStore(VersionStore):
         lock = self.place / ".lock"
         with owner_record() as owner:
             while not self._objects.create(lock, owner):
-                if (holder := self._objects.read(lock)) and self._is_gone(lock, holder, LOCK_SECONDS):
+                holder = self._objects.read(lock)
+                if holder is not None and self._is_gone(lock, holder, LOCK_SECONDS):
                     self._break(lock, holder, owner)
                 time.sleep(_POLL_SECONDS)
             try:
                 self._clear_abandoned()
                 yield
             finally:
-                self._objects.delete(lock)
+                if self._objects.read(lock) == owner:  # else it expired, and is another's by now
+                    self._objects.delete(lock)
 
     def _break(self, lock: Url, holder: bytes, owner: bytes) -> None:
         """Only one may do it, or a second would delete the lock that the first has taken since."""
@@ -140,45 +166,78 @@ class BucketStore(VersionStore):
             if version is not None:
                 raise self.taken(version)
 
-    def _upload(self, staged: Path, number: int, owner: bytes) -> None:
-        folder, claim = self.place / str(number), self._claims / str(number)
-        files = {file.relative_to(staged).as_posix(): file for file in sorted(staged.rglob("*")) if file.is_file()}
-        graphs = {name: files.pop(name) for name in layout.GRAPH_FILES if name in files}
-        for name, file in files.items():
-            self._objects.upload(file, folder / name)
-        with self.locked():
-            if self._objects.read(claim) != owner:
+    def _upload_of(self, owner: bytes) -> Url:
+        return self._uploads / hashlib.sha256(owner).hexdigest()[:16]
+
+    def _upload(self, staged: Path, upload: Url) -> list[str]:
+        """Returns the names of the files, once each has arrived."""
+        sizes = layout.file_sizes(staged)
+        for name in sizes:
+            self._objects.upload(staged / name, upload / name)
+        stored = self._objects.sizes(upload)
+        if wrong := [name for name, size in sizes.items() if stored.get(name) != size]:
+            raise InputError(f"{listing(wrong)} did not arrive whole in {self.place}. Nothing was published.")
+        return list(sizes)
+
+    def _copy_in(self, upload: Url, names: list[str], number: int, owner: bytes) -> None:
+        folder = self.place / str(number)
+
+        def copy(name: str) -> None:
+            self._objects.copy(upload / name, folder / name)
+
+        def require_claim() -> None:
+            if self._objects.read(self._claims / str(number)) != owner:
                 raise InputError(f"The upload to {folder} took so long that another run cleared it. Export again.")
-            stored = self._objects.sizes(folder)
-            if wrong := [name for name, file in files.items() if stored.get(name) != file.stat().st_size]:
-                raise InputError(f"{listing(wrong)} did not arrive whole in {folder}. Nothing was published.")
-            for name, file in graphs.items():
-                self._objects.upload(file, folder / name)
-            self._objects.delete(claim)
+
+        require_claim()
+        self._check_policy(number)
+        with ThreadPoolExecutor(_COPIES_AT_ONCE) as pool:  # a server sees the folder from its first file on
+            list(pool.map(copy, [name for name in names if name not in layout.GRAPH_FILES]))
+        require_claim()  # a slow copy can outlast the lock
+        for name in layout.GRAPH_FILES:
+            if name in names:
+                copy(name)
+        self._objects.delete(self._claims / str(number))
 
     def _clear_abandoned(self) -> None:
+        # Uploads first: each has its claim before its first file.
+        unclaimed = {self._uploads / name for name in self._objects.children(self._uploads)}
         folders = self._objects.children(self.place)
         for name in self._objects.children(self._claims):
             number, claim = layout.version_number(name.removesuffix(_SPENT)), self._claims / name
+            if number is None:
+                continue
             if name.endswith(_SPENT):
-                is_abandoned = str(number) in folders
+                if name.removesuffix(_SPENT) in folders:
+                    self._release(number)
+                continue
+            owner = self._objects.read(claim) or b""
+            if self._is_gone(claim, owner, CLAIM_SECONDS):
+                self._release(number)
             else:
-                is_abandoned = self._is_gone(claim, self._objects.read(claim) or b"", CLAIM_SECONDS)
-            if is_abandoned and number is not None:
-                self._abandon(number)
+                unclaimed.discard(self._upload_of(owner))
+        for upload in unclaimed:
+            self._delete_files(upload)
 
-    def _abandon(self, number: int) -> None:
-        """A version whose graph has arrived is whole, and stays."""
+    def _release(self, number: int) -> None:
+        """Give up a claim. A version whose graph has arrived is whole, and stays; a part of one goes."""
         folder = self.place / str(number)
-        if not any(self._objects.is_file(folder / name) for name in layout.GRAPH_FILES):
+        is_seen = folder.name in self._objects.children(self.place)
+        if is_seen and not any(self._objects.is_file(folder / name) for name in layout.GRAPH_FILES):
             self._objects.write(self._claims / f"{number}{_SPENT}", b"")
-            self._delete_files(folder)
+            self._delete_folder(folder)
         self._objects.delete(self._claims / str(number))
 
     def _delete_files(self, folder: Url) -> None:
         """The graph goes first."""
         for name in sorted(self._objects.sizes(folder), key=lambda name: name not in layout.GRAPH_FILES):
             self._objects.delete(folder / name)
+
+    def _delete_folder(self, folder: Url) -> None:
+        """With its markers, any of which a server would go on taking for a version."""
+        self._delete_files(folder)
+        for marker in self._objects.markers(folder):
+            self._objects.delete(marker)
 
 
 def _remote(place: Place) -> Url:

@@ -62,7 +62,7 @@ def releases(store: VersionStore) -> list[Release]:
     versions, config = _versions(store), ModelConfigFile.read(store)
     live = max(config.served(versions), default=None)
     listed = (
-        Release(number, place, number == live, config.labels_of(number), store.size(place))
+        Release(number, place, number == live, config.labels_of(number), sum(store.sizes(place).values()))
         for number, place in versions.items()
     )
     return [_with_manifest(store, each) for each in listed]
@@ -95,7 +95,8 @@ def rollback(store: VersionStore, number: int | None) -> Rollback:
     original = store.version(number)
     manifest = store.manifest(original)
     with store.staging() as staged:
-        store.copy_out(original, staged)
+        with store.locked():
+            store.copy_out(store.version(number), staged)
         dockerfile = (staged / "Dockerfile").read_text(encoding="utf-8") if (staged / "Dockerfile").is_file() else ""
 
         def finish(new: int) -> None:
@@ -103,12 +104,12 @@ def rollback(store: VersionStore, number: int | None) -> Rollback:
                 return
             origin = {"copy_of": number, "replaces": newest, "created": manifest.created}
             now = datetime.now(UTC).isoformat(timespec="seconds")
-            write_manifest(
-                replace(manifest, version=new, created=now, source=manifest.source | {"rollback": origin}), staged
-            )
             if dockerfile:
                 renumbered = re.sub(rf"(?<={layout.CONTAINER_BASE}/){number}\b", str(new), dockerfile)
                 (staged / "Dockerfile").write_text(renumbered, encoding="utf-8")
+            write_manifest(
+                replace(manifest, version=new, created=now, source=manifest.source | {"rollback": origin}), staged
+            )
 
         new = store.publish(staged, None, finish)
     return Rollback(new, store.place / str(new), number, newest, config.labels_of(newest))
@@ -125,9 +126,9 @@ def prune(store: VersionStore, keep: int, *, dry_run: bool, settle_seconds: floa
             removed = [number for number in versions if number not in kept]
             wait = settle_seconds - max(store.age(config.file), 0) if config.exists and removed and not dry_run else 0
             if wait <= 0:
-                size = sum(store.size(versions[number]) for number in removed)
+                size = sum(sum(store.sizes(versions[number]).values()) for number in removed)
                 for number in () if dry_run else removed:
-                    store.remove(number)
+                    store.remove(versions[number])
                 return Pruning(removed, kept, size, dry_run)
         time.sleep(wait)
 

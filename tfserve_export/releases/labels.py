@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from google.protobuf import text_format
 from tensorflow_serving.config.model_server_config_pb2 import ModelConfig, ModelServerConfig
@@ -12,21 +13,24 @@ from tfserve_export.core import layout
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.paths import Place
 from tfserve_export.core.phrases import listing
-from tfserve_export.releases.store import VersionStore
+
+if TYPE_CHECKING:
+    from tfserve_export.releases.store import VersionStore
 
 _LABEL = re.compile(r"[^/:]+")  # what the server's REST routes match
+_URI = re.compile(r"[a-zA-Z][a-zA-Z0-9.]*://.+")
 
 
 @dataclass(frozen=True)
 class ModelConfigFile:
     """Settings that a user has added to the file are kept, but not comments."""
 
-    store: VersionStore
+    store: "VersionStore"
     whole: ModelServerConfig
     exists: bool
 
     @classmethod
-    def read(cls, store: VersionStore) -> "ModelConfigFile":
+    def read(cls, store: "VersionStore") -> "ModelConfigFile":
         content = store.read(file := store.place / layout.MODEL_CONFIG)
         if content is None:
             model = {"name": store.place.name, "base_path": _server_path(store.place), "model_platform": "tensorflow"}
@@ -68,7 +72,7 @@ class ModelConfigFile:
             )
         if not self.exists:
             self.model.model_version_policy.all.SetInParent()
-        if not self.model.model_version_policy.HasField("all") and number not in self.served(self.store.versions()):
+        if not self.model.model_version_policy.HasField("all") and number not in self.served(self.store.folders()):
             raise InputError(
                 f"The model_version_policy in {self.file} does not load version {number}, so a server would refuse "
                 "the label. Add the version there and wait until it has loaded, or set the policy to `all {}`."
@@ -78,7 +82,31 @@ class ModelConfigFile:
     def served(self, versions: Iterable[int]) -> list[int]:
         return chosen_by(self.model, versions)
 
+    def require_room_for(self, number: int) -> None:
+        """Refuse a new version that would push a labelled one out of a `latest` policy, which is also the default."""
+        if not self.labels:
+            return
+        folders = self.store.folders()
+        unloaded = set(self.served(folders)) - set(self.served({*folders, number}))
+        if lost := [f"{label} (version {version})" for label, version in self.labels.items() if version in unloaded]:
+            raise InputError(
+                f"The model_version_policy in {self.file} loads only the latest versions, so version {number} would "
+                f"make a server unload {listing(lost)}. Nothing was published. Set the policy to `all {{}}`, or raise "
+                "its num_versions."
+            )
+
+    def hides(self, number: int) -> bool:
+        """Whether a `specific` policy keeps a server from loading that version."""
+        policy = self.model.model_version_policy
+        return policy.HasField("specific") and number not in policy.specific.versions
+
     def write(self) -> None:
+        base_path = self.model.base_path
+        if not (base_path.startswith("/") or Path(base_path).is_absolute() or _URI.fullmatch(base_path)):
+            raise InputError(
+                f"--base-path: a server drops the whole of {self.file} unless its base_path is an absolute path or a "
+                f"URL; found {base_path!r}. Pass one such as --base-path /models/{self.model.name}."
+            )
         self.store.write(self.file, text_format.MessageToString(self.whole).encode())
 
 

@@ -13,7 +13,10 @@ from filelock import FileLock, Timeout
 @contextmanager
 def owner_record() -> Iterator[bytes]:
     """What to write into a claim. It names a local lock, which the system releases however this process dies."""
-    with tempfile.TemporaryDirectory(prefix="tfserve-export-") as folder, FileLock(lock := Path(folder, "owner")):
+    with (
+        tempfile.TemporaryDirectory(prefix="tfserve-export-", ignore_cleanup_errors=True) as folder,
+        FileLock(lock := Path(folder, "owner")),
+    ):
         yield json.dumps({"host": socket.gethostname(), "lock": str(lock)}).encode()
 
 

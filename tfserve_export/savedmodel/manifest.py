@@ -1,20 +1,36 @@
 """The report of an export, as it is stored with the version."""
 
+import hashlib
 import json
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.findings import Finding
-from tfserve_export.core.layout import MANIFEST
+from tfserve_export.core.layout import MANIFEST, file_sizes
 from tfserve_export.core.paths import Place
 from tfserve_export.core.report import Export
 
 FORMAT_VERSION = 1
 
 
+@dataclass(frozen=True)
+class FileRecord:
+    """What one file of a version was when it was published."""
+
+    bytes: int
+    sha256: str
+
+    @classmethod
+    def of(cls, file: Path) -> "FileRecord":
+        with file.open("rb") as stream:
+            return cls(file.stat().st_size, hashlib.file_digest(stream, "sha256").hexdigest())
+
+
 def write_manifest(export: Export, folder: Path) -> None:
-    fields = {"format_version": FORMAT_VERSION, **asdict(export)}
+    """Write it last, as it records every other file in the folder."""
+    files = {name: asdict(FileRecord.of(folder / name)) for name in file_sizes(folder) if name != MANIFEST.as_posix()}
+    fields = {"format_version": FORMAT_VERSION, **asdict(export), "files": files}
     del fields["path"]  # version folders get copied elsewhere
     (folder / MANIFEST).write_text(json.dumps(fields, indent=2) + "\n", encoding="utf-8")
 
@@ -25,12 +41,21 @@ def read_manifest(folder: Path) -> Export | None:
     return parse_manifest(file.read_bytes(), folder) if file.is_file() else None
 
 
+def recorded_files(manifest: bytes | None) -> dict[str, FileRecord]:
+    """By their paths in the version. Empty where the manifest is absent, damaged or older than this record."""
+    try:
+        return {name: FileRecord(**record) for name, record in json.loads(manifest or b"")["files"].items()}
+    except (ValueError, KeyError, TypeError, AttributeError):
+        return {}
+
+
 def parse_manifest(content: bytes, version: Place) -> Export:
     file, path = version / MANIFEST.as_posix(), version if isinstance(version, Path) else str(version)
     try:
         fields = json.loads(content)
         if (found := fields.pop("format_version")) > FORMAT_VERSION:
             raise InputError(f"{file} has format version {found}, above {FORMAT_VERSION}. Upgrade tfserve-export.")
+        fields.pop("files", None)
         return Export(**{**fields, "path": path, "checks": [Finding(**check) for check in fields["checks"]]})
     except (ValueError, KeyError, TypeError, AttributeError) as cause:
         raise InputError(f"{file} is not a manifest ({cause!r}). Restore it, or delete it.") from cause
