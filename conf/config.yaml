@@ -21,6 +21,8 @@ hydra:
   callbacks:
     ranking:
       _target_: tfserve_export.cli.sweep.SweepStart
+    ray_cluster:
+      _target_: tfserve_export.cli.sweep.RayClusterSettings
   job:
     name: tfserve_export
     chdir: false

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from hydra.experimental.callback import Callback
-from omegaconf import DictConfig
+from omegaconf import DictConfig, flag_override
 
 from tfserve_export.cli.json_output import show_result
 from tfserve_export.cli.terminal import aligned, command, section, short, show_error
@@ -29,6 +29,19 @@ class SweepStart(Callback):
 class EndedSweep:
     folder: Path
     stopped_by: ExportError | None  # where not every job ran
+
+
+class RayClusterSettings(Callback):
+    """Lets Hydra's Ray launcher join a cluster. conf/config.yaml names this class.
+
+    Unless the key is there, the launcher sets object_store_memory, which Ray refuses for a cluster that is running.
+    """
+
+    def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
+        if config.hydra.launcher._target_.endswith(".RayLauncher"):
+            settings = config.hydra.launcher.ray.init
+            with flag_override(settings, ["readonly", "struct"], False):
+                settings.setdefault("object_store_memory", None)
 
 
 def show_ranking(sweep: EndedSweep, *, as_json: bool) -> int:
