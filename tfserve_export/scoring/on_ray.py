@@ -19,6 +19,7 @@ from tfserve_export.core.extras import needs_extra
 from tfserve_export.scoring.chunks import Chunk
 from tfserve_export.scoring.read import ChunkReader
 
+_RETRIES = 3  # after a worker dies; Ray Data would go on for ever, even if one chunk kills every worker
 _WORKER_ENVIRONMENT = {"TF_CPP_MIN_LOG_LEVEL": "3", "TF_NUM_INTRAOP_THREADS": "1", "TF_NUM_INTEROP_THREADS": "1"}
 
 
@@ -32,7 +33,12 @@ def answers_from_ray(
         here = {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
         start = ray.data.from_items([0])  # not range(1), whose task would wait for a processor that the workers hold
         chunks = start.map_batches(
-            _read, fn_args=(reader, inputs, Path.cwd()), batch_size=None, num_cpus=0, label_selector=here
+            _read,
+            fn_args=(reader, inputs, Path.cwd()),
+            batch_size=None,
+            num_cpus=0,
+            label_selector=here,
+            max_retries=_RETRIES,
         )
         answers = chunks.map_batches(
             RayWorker,
@@ -41,6 +47,8 @@ def answers_from_ray(
             batch_size=None,
             batch_format="pyarrow",
             num_cpus=1,
+            max_restarts=_RETRIES,
+            max_task_retries=_RETRIES,
         )
         count = 0
         for block in answers.iter_batches(batch_size=None, batch_format="pyarrow"):
