@@ -6,16 +6,20 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from subprocess import PIPE
+from types import SimpleNamespace
 
 import keras
 import numpy as np
 import pytest
 
 from support import messages, random, served
+from support.prepared import publish_prepared
 from tfserve_export import InputError
 from tfserve_export.core.paths import SAMPLES, place
 from tfserve_export.releases import bucket as bucket_module
-from tfserve_export.releases import store_at
+from tfserve_export.releases import objects, pruning, store_at
+from tfserve_export.releases.history import promote, releases
 
 pytestmark = pytest.mark.slow
 
@@ -34,7 +38,7 @@ with store.staging() as staged:
 
 
 def publisher(bucket, text):
-    return subprocess.Popen([sys.executable, "-c", PUBLISH, f"{bucket.url}/m", text], stdout=subprocess.PIPE, text=True)
+    return subprocess.Popen([sys.executable, "-c", PUBLISH, f"{bucket.url}/m", text], stdout=PIPE, text=True)
 
 
 def publish(bucket, text="", version=None):
@@ -208,6 +212,98 @@ def test_passing_faults_are_retried(bucket):
     bucket.server.fault = lambda write: faults.pop(write.rpartition("/")[2], None)
     assert (publish(bucket), faults) == (1, {})
     assert bucket.names("m") == ["1/assets.extra/a", "1/saved_model.pb"]
+
+
+def test_a_conditional_write_is_not_tried_for_ever(bucket, monkeypatch):
+    if bucket.server.scheme != "s3":
+        pytest.skip("only S3 answers with this conflict")
+    monkeypatch.setattr(objects, "_ATTEMPTS", 2)
+    bucket.server.fault = lambda _: 409
+    with pytest.raises(InputError, match="met another write in each of 2 tries"):
+        publish(bucket)
+
+
+def test_a_held_lock_is_waited_for_and_a_dead_owners_is_broken(bucket):
+    program = PUBLISH.partition("with store")[0] + "with store.locked():\n    print(flush=True)\n    input()"
+    command = [sys.executable, "-c", program, f"{bucket.url}/m"]
+    with ThreadPoolExecutor(1) as pool, subprocess.Popen(command, stdin=PIPE, stdout=PIPE) as owner:
+        owner.stdout.readline()
+        waiting = pool.submit(publish, bucket)
+        with pytest.raises(TimeoutError):
+            waiting.result(1)
+        owner.kill()
+        assert waiting.result(60) == 1
+
+
+def test_prune_removes_folder_markers(bucket):
+    store = store_at(place(f"{bucket.url}/m"))
+    for _ in range(2):
+        publish_prepared(store)
+    for marker in ("0/", "1/", "1/variables/"):
+        bucket.files.pipe_file(f"{bucket.url}/m/{marker}", b"")
+    assert [each.version for each in releases(store)[1]] == [0]
+    assert pruning.prune(store, 1).removed == [0, 1]
+    assert {name.partition("/")[0] for name in bucket.names("m")} == {"2"}
+
+
+def test_prune_outwaits_the_servers_cache_of_googles_store(bucket, monkeypatch):
+    store, least = store_at(place(f"{bucket.url}/m")), {"gs": 5 + 2, "s3": 2}[bucket.server.scheme]
+    for _ in range(2):
+        publish_prepared(store)
+    promote(store, 2, "stable")
+    waited = []
+    monkeypatch.setattr(store, "age", lambda _: sum(waited))
+    monkeypatch.setattr(pruning, "time", SimpleNamespace(sleep=waited.append))
+    assert (pruning.prune(store, 1).removed, sum(waited) > least) == ([1], True)
+
+
+def test_the_labelled_versions_are_fetched_with_the_highest(bucket):
+    store = store_at(place(f"{bucket.url}/m"))
+    for _ in range(3):
+        publish_prepared(store)
+    promote(store, 1, "stable")
+    with store.live(weights=False) as folder:
+        assert sorted(graph.parent.name for graph in folder.glob("*/saved_model.pb")) == ["1", "3"]
+
+
+def test_googles_downloads_are_checked_without_md5(bucket, monkeypatch):
+    if bucket.server.scheme != "gs":
+        pytest.skip("only Google has composite objects")
+    store, client, stated = store_at(place(f"{bucket.url}/m")), type(bucket.files), {}
+    publish_prepared(store)
+    call = client._call
+
+    async def as_composite(self, *arguments, **options):
+        reply = await call(self, *arguments, **options)
+        if isinstance(reply, dict):
+            for each in reply.get("items", [reply]):
+                each.pop("md5Hash", None)
+                each.update(stated)
+        return reply
+
+    monkeypatch.setattr(client, "_call", as_composite)
+    store.copy_out(store.version(1), Path("copy"))
+    assert Path("copy/saved_model.pb").read_text() == "weights"
+    stated["crc32c"] = "AAAAAA=="
+    with pytest.raises(InputError, match="arrived with another checksum"):
+        store.copy_out(store.version(1), Path("copy"))
+
+
+def test_an_upload_that_google_stores_damaged_is_never_published(bucket, monkeypatch):
+    if bucket.server.scheme != "gs":
+        pytest.skip("S3 checks an upload before it stores it")
+    client = type(bucket.files)
+    call = client._call
+
+    async def damaging(self, *arguments, **options):
+        if options.get("uploadType") == "multipart":
+            options["data"] = options["data"].replace(b"the graph", b"the grape")
+        return await call(self, *arguments, **options)
+
+    monkeypatch.setattr(client, "_call", damaging)
+    with pytest.raises(InputError, match="checksum"):
+        publish(bucket, "the graph")
+    assert bucket.names("m") == []
 
 
 def test_a_bucket_that_refuses_is_named(bucket, cli):

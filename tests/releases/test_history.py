@@ -12,7 +12,7 @@ from google.protobuf import text_format
 from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
 from support import messages
-from tfserve_export.releases import history
+from tfserve_export.releases import pruning
 
 
 @pytest.fixture
@@ -41,7 +41,8 @@ def test_versions_lists_foreign_and_damaged_ones_too(base, ask, cli):
     assert (one["created"], "is not a manifest" in two["note"]) == (None, True)
     assert (three["version"], three["live"], three["source"]) == (3, True, "sample:wine")
     assert three["bytes"] == sum(map(len, contents(base / "3").values()))
-    assert cli("versions", base)[1].splitlines()[-1].startswith("3 (live)")
+    assert cli("versions", base)[1].splitlines()[3].startswith("3 (live)")
+    assert "Version 9 cannot load: it has no saved_model.pb" in cli("versions", base)[1]
 
 
 def test_labels_go_into_a_config_that_loads_their_versions(base, ask):
@@ -76,6 +77,8 @@ def test_a_users_own_policy_is_kept_and_respected(base, ask, cli):
         (("promote", "wine", 1, "--label", "a/b"), "without / or :"),
         (("promote", "wine"), "Name the version"),
         (("promote", "wine", "--remove"), "has no label stable"),
+        (("promote", "wine", 1, "--base-path", "models/wine"), "absolute path or a URL; found 'models/wine'"),
+        (("promote", "wine", 1, "--url", "localhost:8501"), "must be the server's REST address"),
         (("rollback", "wine", 3), "is the newest already"),
         (("versions", "wine/1"), "Name the folder above it"),
         (("prune", "nothing", "--keep", 1), "is no folder of numbered versions"),
@@ -92,7 +95,8 @@ def test_mistakes_are_named_and_change_nothing(base, cli, arguments, message):
 def test_a_rollback_is_an_exact_copy_that_says_where_it_came_from(base, ask):
     ask("promote", base, 3)
     done = ask("rollback", base)
-    assert done == {"version": 4, "path": str(base / "4"), "copy_of": 2, "replaces": 3, "labels_left": ["stable"]}
+    assert done == {"version": 4, "path": str(base / "4"), "copy_of": 2, "replaces": 3, "labels_moved": ["stable"]}
+    assert dict(stored_config(base).version_labels) == {"stable": 4}
     copy, original = contents(base / "4"), contents(base / "2")
     manifest, before = (json.loads(each.pop("assets.extra/manifest.json")) for each in (copy, original))
     assert copy.pop("Dockerfile") == original.pop("Dockerfile").replace(b"model/2", b"model/4")
@@ -143,7 +147,7 @@ def test_prune_gives_servers_time_to_read_a_moved_label(base, ask, monkeypatch):
         assert (base / "1").exists() and 50 < seconds <= 60
         os.utime(base / "models.config", (0, 0))
 
-    monkeypatch.setattr(history.time, "sleep", sleep)
+    monkeypatch.setattr(pruning.time, "sleep", sleep)
     assert ask("prune", base, "--keep", 1, "--settle", 60)["removed"] == [1, 2]
     assert (base / "models.config").stat().st_mtime == 0
 

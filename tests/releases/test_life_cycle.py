@@ -1,5 +1,6 @@
 """A model's life in production, while clients keep asking the preview server."""
 
+import shutil
 import threading
 import time
 from collections import Counter
@@ -97,3 +98,27 @@ def test_the_preview_keeps_its_labels_when_the_file_is_one_that_the_server_refus
             Path(base, "models.config").write_text(text)
             server.repository.refresh()
             assert factor_at(f"{server.model_url}/labels/stable") == 10
+
+
+def test_with_url_a_command_returns_once_the_server_has_followed(export, cli):
+    base = publish(export, 10.0).path.parent
+    cli("promote", base, 1)
+    with preview(base) as server:
+        url, stable = ("--url", server.model_url.partition("/v1/")[0]), f"{server.model_url}/labels/stable"
+        publish(export, 20.0)
+        assert (cli("promote", base, 2, *url)[0], factor_at(stable)) == (0, 20)
+        assert (cli("rollback", base, *url)[0], factor_at(stable)) == (0, 10)
+        assert (cli("prune", base, "--keep", 1, "--settle", 0, *url)[0], factor_at(stable)) == (0, 10)
+        assert (cli("promote", base, "--remove", *url)[0], "Unrecognized" in factor_at(stable)) == (0, True)
+
+
+def test_with_url_nothing_is_pruned_or_promoted_ahead_of_the_server(base, cli, tmp_path):
+    cli("promote", base, 1)
+    stale = shutil.copytree(base, tmp_path / "stale/wine", ignore=shutil.ignore_patterns("2"))
+    with preview(stale) as server:
+        url = "--url", server.model_url, "--timeout", 0
+        assert "The label was not moved" in cli("promote", base, 2, *url)[2]
+        assert "still takes stable for version 1" in " ".join(cli("promote", base, 3, *url)[2].split())
+        assert "Nothing was removed" in cli("prune", base, "--keep", 1, "--settle", 0, *url)[2]
+        assert "Version 4 was published" in cli("rollback", base, *url)[2]
+    assert (base / "1").exists()

@@ -1,6 +1,7 @@
 """Give a version a label that clients can ask the server for, as in /v1/models/NAME/labels/stable:predict."""
 
 from tfserve_export.cli.options import add_base, base_place, parser_for, whole
+from tfserve_export.cli.server_option import add_server, running_server
 from tfserve_export.cli.terminal import say, section, short, show_json
 from tfserve_export.core.errors import InputError
 from tfserve_export.releases import store_at
@@ -15,11 +16,13 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--label", default="stable", help="default: %(default)s")
     parser.add_argument("--remove", action="store_true", help="take the label away instead")
     parser.add_argument("--base-path", metavar="PATH", help="where the server finds the versions, if not at BASE")
+    add_server(parser, "wait until this server has loaded the version and follows the label")
     options = parser.parse_intermixed_args(arguments)
     if options.remove == (options.version is not None):
         raise InputError("Name the version that gets the label, or pass --remove to take the label away.")
     base = base_place(options.base)
-    done = promote(store_at(base), options.version, options.label, options.base_path)
+    server = running_server(options, base)
+    done = promote(store_at(base), options.version, options.label, options.base_path, server=server)
     if options.json:
         show_json(done)
     elif done.version is None:

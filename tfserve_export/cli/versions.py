@@ -13,12 +13,14 @@ def main(arguments: list[str]) -> int:
     add_base(parser)
     options = parser.parse_args(arguments)
     base = base_place(options.base)
-    listed = releases(store_at(base))
+    listed, unloadable = releases(store_at(base))
     if options.json:
-        show_json({"name": base.name, "versions": listed})
+        show_json({"name": base.name, "versions": listed, "unloadable": unloadable})
         return 0
     for line in aligned([("version", "labels", "created", "size", "score", "from"), *map(_row, listed)]):
         say(line)
+    for each in unloadable:
+        say(f"{each} Unless it is still being copied, remove it: it holds up a server's start.", "yellow")
     return 0
 
 

@@ -1,17 +1,21 @@
-"""What an operator does with published versions: list, label, roll back and prune them."""
+"""What an operator does with published versions: list them, label them and roll back."""
 
 import re
-import time
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from pathlib import Path
 
 from tfserve_export.core import layout
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.paths import Place
 from tfserve_export.core.phrases import listing
+from tfserve_export.core.report import Export
+from tfserve_export.releases.integrity import folder_fault, listed_fault, stored_fault
 from tfserve_export.releases.labels import ModelConfigFile
-from tfserve_export.releases.store import VersionStore
+from tfserve_export.releases.running import RunningServer
+from tfserve_export.releases.store import Finish, VersionStore
 from tfserve_export.savedmodel.manifest import write_manifest
 
 
@@ -33,6 +37,20 @@ class Release:
 
 
 @dataclass(frozen=True)
+class Unloadable:
+    """A folder that a server takes for a version, and fails to load."""
+
+    version: int
+    path: Place
+    labels: list[str]
+    reason: str
+
+    def __str__(self) -> str:
+        labelled = f" ({', '.join(self.labels)})" if self.labels else ""
+        return f"Version {self.version}{labelled} cannot load: {self.reason}."
+
+
+@dataclass(frozen=True)
 class Promotion:
     label: str
     version: int | None  # None where the label was taken away
@@ -47,30 +65,41 @@ class Rollback:
     path: Place
     copy_of: int
     replaces: int
-    labels_left: list[str]  # those that still name the version which was replaced
+    labels_moved: list[str]  # from the version that was replaced to the new one
 
 
-@dataclass(frozen=True)
-class Pruning:
-    removed: list[int]
-    kept: list[int]
-    bytes: int
-    dry_run: bool
+def releases(store: VersionStore) -> tuple[list[Release], list[Unloadable]]:
+    folders, config = numbered_folders(store), ModelConfigFile.read(store)
+    faults = {number: listed_fault(store, place) for number, place in folders.items()}
+    live = max(config.served(number for number in folders if not faults[number]), default=None)
+    listed, unloadable = [], []
+    for number, place in folders.items():
+        if fault := faults[number]:
+            unloadable.append(Unloadable(number, place, config.labels_of(number), fault))
+            continue
+        with suppress(FileNotFoundError):  # pruned meanwhile
+            size = sum(store.sizes(place).values())
+            listed.append(_with_manifest(store, Release(number, place, number == live, config.labels_of(number), size)))
+    return listed, unloadable
 
 
-def releases(store: VersionStore) -> list[Release]:
-    versions, config = _versions(store), ModelConfigFile.read(store)
-    live = max(config.served(versions), default=None)
-    listed = (
-        Release(number, place, number == live, config.labels_of(number), sum(store.sizes(place).values()))
-        for number, place in versions.items()
-    )
-    return [_with_manifest(store, each) for each in listed]
-
-
-def promote(store: VersionStore, number: int | None, label: str, base_path: str | None = None) -> Promotion:
+def promote(
+    store: VersionStore,
+    number: int | None,
+    label: str,
+    base_path: str | None = None,
+    *,
+    server: RunningServer | None = None,
+) -> Promotion:
     """With no number, take the label away."""
-    _versions(store)
+    numbered_folders(store)
+    if number is not None:
+        _require_whole(number, stored_fault(store, store.version(number)))
+        planned = ModelConfigFile.read(store)
+        planned.assign(label, number)
+        if server and planned.exists:  # without the file, a server loads only the highest version
+            with _outcome("The label was not moved"):
+                server.await_version(number)
     with store.locked():
         config = ModelConfigFile.read(store)
         previous = config.labels.get(label)
@@ -80,65 +109,97 @@ def promote(store: VersionStore, number: int | None, label: str, base_path: str 
         elif previous is not None:
             del config.model.version_labels[label]
         else:
-            raise InputError(f"{store.place} has no label {label}. It has: {listing(config.labels) or 'none'}.")
+            raise InputError(f"{store.place} has no label {label}. It has: {listing(config.labels)}.")
         config.model.base_path = base_path or config.model.base_path
         config.write()
+    if server:
+        with _outcome(f"{config.file} was changed, but the server has not followed"):
+            server.await_labels({label: number})
     return Promotion(label, number, previous, config.file, config.model.base_path)
 
 
-def rollback(store: VersionStore, number: int | None) -> Rollback:
-    versions, config = _versions(store), ModelConfigFile.read(store)
-    newest = max(versions)
-    number = _one_before(store, versions) if number is None else number
-    if number == newest:
-        raise InputError(f"Version {number} is the newest already. Name an earlier one: {listing(versions, 20)}.")
-    original = store.version(number)
-    manifest = store.manifest(original)
+def rollback(store: VersionStore, number: int | None, *, server: RunningServer | None = None) -> Rollback:
+    """Publish a copy of an earlier version, and give it the labels of the newest."""
+    numbered_folders(store)
+    moved: list[str] = []
     with store.staging() as staged:
-        with store.locked():
-            store.copy_out(store.version(number), staged)
-        dockerfile = (staged / "Dockerfile").read_text(encoding="utf-8") if (staged / "Dockerfile").is_file() else ""
+        with store.locked():  # so that `prune` cannot take the original while it is copied
+            original, newest = _rollback_between(store, number)
+            manifest = store.manifest(store.version(original))
+            store.copy_out(store.version(original), staged)
+        _require_whole(original, folder_fault(staged))
+        finish = _renumbering(staged, manifest, original=original, replaces=newest)
 
-        def finish(new: int) -> None:
-            if manifest is None:
-                return
-            origin = {"copy_of": number, "replaces": newest, "created": manifest.created}
-            now = datetime.now(UTC).isoformat(timespec="seconds")
-            if dockerfile:
-                renumbered = re.sub(rf"(?<={layout.CONTAINER_BASE}/){number}\b", str(new), dockerfile)
-                (staged / "Dockerfile").write_text(renumbered, encoding="utf-8")
-            write_manifest(
-                replace(manifest, version=new, created=now, source=manifest.source | {"rollback": origin}), staged
-            )
+        def move_labels(new: int) -> None:
+            with _outcome(f"Version {new} was published, but its labels were not moved. Do that with promote"):
+                config = ModelConfigFile.read(store)
+                moved.extend(config.labels_of(newest))
+                config.model.version_labels.update(dict.fromkeys(moved, new))
+                if moved:
+                    config.write()
 
-        new = store.publish(staged, None, finish)
-    return Rollback(new, store.place / str(new), number, newest, config.labels_of(newest))
-
-
-def prune(store: VersionStore, keep: int, *, dry_run: bool, settle_seconds: float) -> Pruning:
-    """A server routes by the labels that it last read, so a change of those is given `settle_seconds` to reach it."""
-    _versions(store)
-    while True:
-        with nullcontext() if dry_run else store.locked():
-            versions, config = store.versions(), ModelConfigFile.read(store)
-            pinned = config.model.model_version_policy.specific.versions
-            kept = sorted({*list(versions)[-keep:], *config.labels.values(), *pinned} & set(versions))
-            removed = [number for number in versions if number not in kept]
-            wait = settle_seconds - max(store.age(config.file), 0) if config.exists and removed and not dry_run else 0
-            if wait <= 0:
-                size = sum(sum(store.sizes(versions[number]).values()) for number in removed)
-                for number in () if dry_run else removed:
-                    store.remove(versions[number])
-                return Pruning(removed, kept, size, dry_run)
-        time.sleep(wait)
+        new = store.publish(staged, None, finish, move_labels)
+    if server:
+        with _outcome(f"Version {new} was published, so do not roll back again. The server has not followed"):
+            server.await_version(new)
+            server.await_labels(dict.fromkeys(moved, new))
+    return Rollback(new, store.place / str(new), original, newest, moved)
 
 
-def _versions(store: VersionStore) -> dict[int, Place]:
-    if versions := store.versions():
-        return versions
+def numbered_folders(store: VersionStore) -> dict[int, Place]:
+    if folders := store.folders():
+        return folders
     is_one = layout.version_number(store.place.name) is not None
     hint = f"Name the folder above it, {store.place.parent}." if is_one else "Name one such as exports/NAME."
     raise InputError(f"{store.place} is no folder of numbered versions. {hint}")
+
+
+@contextmanager
+def _outcome(sentence: str) -> Iterator[None]:
+    """Start the message of a failure with what has been changed by then."""
+    try:
+        yield
+    except InputError as cause:
+        raise InputError(f"{sentence}. {cause}") from cause
+
+
+def _require_whole(number: int, fault: str | None) -> None:
+    if fault:
+        raise InputError(f"Version {number} cannot load: {fault}. Nothing was changed. Name another version.")
+
+
+def _rollback_between(store: VersionStore, number: int | None) -> tuple[int, int]:
+    """The version to copy, and the one that the copy replaces."""
+    versions, config = store.versions(), ModelConfigFile.read(store)
+    if not versions:
+        raise InputError(f"{store.place} has no version with a saved_model.pb, so there is none to go back to.")
+    if config.model.model_version_policy.HasField("specific"):
+        raise InputError(
+            f"The model_version_policy in {config.file} loads only the versions that it names, so no server would take "
+            "a copy. Name the earlier version there and promote it, or set the policy to `all {}`."
+        )
+    number = _one_before(store, versions) if number is None else number
+    if number == max(versions):
+        raise InputError(f"Version {number} is the newest already. Name an earlier one: {listing(versions, 20)}.")
+    return number, max(versions)
+
+
+def _renumbering(staged: Path, manifest: Export | None, *, original: int, replaces: int) -> Finish:
+    """What writes a copy's own number into its Dockerfile and its manifest."""
+    file = staged / "Dockerfile"
+    dockerfile = file.read_text(encoding="utf-8") if file.is_file() else ""
+
+    def finish(new: int) -> None:
+        if manifest is None:
+            return
+        if dockerfile:
+            renumbered = re.sub(rf"(?<={layout.CONTAINER_BASE}/){original}\b", str(new), dockerfile)
+            file.write_text(renumbered, encoding="utf-8")
+        origin = {"copy_of": original, "replaces": replaces, "created": manifest.created}
+        source, now = manifest.source | {"rollback": origin}, datetime.now(UTC).isoformat(timespec="seconds")
+        write_manifest(replace(manifest, version=new, created=now, source=source), staged)
+
+    return finish
 
 
 def _with_manifest(store: VersionStore, release: Release) -> Release:

@@ -1,0 +1,81 @@
+"""Export, promote, rollback and prune at once. These tests need no TensorFlow."""
+
+import random
+import re
+import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+
+import fsspec
+import pytest
+
+from support.buckets import BUCKET, minio_port, s3_settings
+from support.prepared import FILES, publish_prepared
+from tfserve_export import InputError
+from tfserve_export.core.paths import place
+from tfserve_export.releases import bucket, store_at
+from tfserve_export.releases.history import promote, rollback
+from tfserve_export.releases.pruning import prune
+
+# What the loser of a race is told, when the version that it wanted has been pruned.
+TOO_LATE = re.compile(r"has no version|has just been removed|cannot load: it has no|is the newest already")
+
+
+@pytest.fixture(scope="module")
+def minio():
+    with minio_port() as port:
+        settings = s3_settings(f"http://127.0.0.1:{port}")
+        fsspec.filesystem("s3", **settings).mkdir(BUCKET)
+        yield settings
+
+
+@pytest.fixture(params=["folder", pytest.param("minio", marks=pytest.mark.slow)])
+def site(request, tmp_path, monkeypatch):
+    """The address of a model, and a client of the test's own for it."""
+    if request.param == "folder":
+        return str(tmp_path / "m"), fsspec.filesystem("file")
+    settings = request.getfixturevalue("minio")
+    monkeypatch.setitem(fsspec.config.conf, "s3", settings)
+    monkeypatch.setattr(bucket, "_POLL_SECONDS", 0.02)
+    return f"s3://{BUCKET}/{uuid.uuid4().hex}/m", fsspec.filesystem("s3", use_listings_cache=False, **settings)
+
+
+@pytest.mark.parametrize("seed", range(50))
+def test_after_a_race_every_version_is_whole_and_every_label_has_one(site, seed):
+    (address, files), draw = site, random.Random(seed)
+    store = store_at(place(address))
+    for text in "abc":
+        publish_prepared(store, text)
+    promote(store, draw.choice([1, 3]), "stable")
+    labelled, keep = draw.randint(1, 3), draw.randint(1, 2)
+    commands = {
+        "export": lambda: publish_prepared(store, "d"),
+        "promote": lambda: promote(store, labelled, "canary"),
+        "rollback": lambda: rollback(store, None).version,
+        "prune": lambda: prune(store, keep, settle_seconds=0),
+    }
+    names = [*commands, *draw.choices(list(commands), k=2)]
+    spread = 0.3 if address.startswith("s3://") else 0.02  # about as long as a command takes
+
+    def run(name, delay):
+        time.sleep(delay)
+        try:
+            return commands[name]()
+        except InputError as refusal:
+            assert name in ("promote", "rollback") and TOO_LATE.search(str(refusal)), refusal
+            return None
+
+    with ThreadPoolExecutor(len(names)) as pool:
+        results = list(pool.map(run, names, [draw.uniform(0, spread) for _ in names]))
+
+    published = [result for result in results if isinstance(result, int)]
+    root = files._strip_protocol(address)
+    stored = {path.removeprefix(f"{root}/") for path in files.find(root)} - {".lock", "models.config"}
+    folders = {name.partition("/")[0] for name in stored}
+    assert len(set(published)) == len(published) and str(max(published)) in folders
+    assert stored == {f"{folder}/{name}" for folder in folders for name in (*FILES, "assets.extra/manifest.json")}
+    for folder in folders:
+        assert {files.cat_file(f"{root}/{folder}/{name}") for name in FILES} in ({b"a"}, {b"b"}, {b"c"}, {b"d"})
+    labels = dict(re.findall(r'key: "(\w+)"\s+value: (\d+)', files.cat_file(f"{root}/models.config").decode()))
+    assert "stable" in labels and set(labels.values()) <= folders
+    assert ("canary" in labels) == any(result for name, result in zip(names, results, strict=True) if name == "promote")
