@@ -21,6 +21,7 @@ from tfserve_export.core.findings import Finding
 from tfserve_export.core.paths import Place, Url
 from tfserve_export.core.report import Export
 from tfserve_export.core.scores import Answer
+from tfserve_export.core.tensors import DEFAULT_SIGNATURE
 from tfserve_export.data.labels import read_labels
 from tfserve_export.graph.execute import reason
 from tfserve_export.parts import Part, Progress, kept_signatures
@@ -62,6 +63,7 @@ def run(
                 if config.serving.files:
                     findings = [*findings, batching_finding(signatures, config.serving)]
                 report = _report(name, main.config, trained, proved, findings, main.interface.answer())
+                _record_feature_names(report, main)
                 report = held_against_live(report, main.config, staged, live)
 
                 def finish(number: int) -> None:
@@ -112,6 +114,15 @@ def _report(
         checks=proved.checks + findings,
         metrics=proved.metrics,
     )
+
+
+def _record_feature_names(report: Export, part: Part) -> None:
+    """Store what the samples call the columns of a matrix, so that `predict` can find them by name."""
+    verify = part.config.verify
+    if verify.samples:
+        reader = part.interface.request.reader(verify.label_column)
+        for alias, names in reader.feature_names(verify.samples).items():
+            report.signatures[DEFAULT_SIGNATURE]["inputs"][alias]["columns"] = names
 
 
 @contextmanager

@@ -7,11 +7,13 @@ from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import tensorflow as tf
 
+import tfserve_export
 from support import encoded, golden, picture, rows, save_model, v1
 from support.preview import preview
 from tfserve_export.core.tensors import Spec
@@ -246,3 +248,16 @@ def test_the_summary_counts_what_was_skipped(cli, doubler):
     code, out, err = cli("predict", doubler, "a.csv", "--output", "b.parquet", "--json")
     assert (code, json.loads(out)) == (0, {"output": "b.parquet", "rows": 2, "failed": 0, "skipped": 3})
     assert "Skipped 1 title row, 2 empty rows." in err
+
+
+def test_a_matrix_is_filled_by_the_names_in_the_samples(cli):
+    expected, names = golden("dense"), list("abcdefghijklm")
+    frame = pd.DataFrame(expected["x"], columns=names)
+    frame.to_csv("samples.csv", index_label="id")
+    export = tfserve_export.export("+recipe=dense_binary", "verify.samples=samples.csv", "export_dir=out")
+    assert export.signatures["serving_default"]["inputs"]["x"]["columns"] == names
+    frame[names[::-1]].assign(target=1, note="new").to_excel("rows.xlsx")
+    assert cli("predict", export.path, "rows.xlsx", "--output", "b.jsonl")[0] == 0
+    np.testing.assert_allclose(np.ravel(column("b.jsonl", "score")), expected["probability"].ravel(), atol=1e-5)
+    frame.rename(columns={"m": "quality"}).to_parquet("rows.parquet")
+    assert "no column for m" in cli("predict", export.path, "rows.parquet")[2]

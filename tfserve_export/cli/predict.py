@@ -63,7 +63,8 @@ def main(arguments: list[str]) -> int:
         signature = predictor.signature
     batch_size = options.batch_size or (usual_batch_size(signature) if output and not options.url else 32)
     defaults = promises.defaults if promises else {}
-    features = _feature_names(folder, options.signature) if folder else {}
+    export = read_manifest(folder) if folder else None
+    features = export.feature_names(options.signature) if export else {}
     records = RecordReader(signature.inputs, signature.keys, defaults=defaults, features=features)
     reader = ChunkReader.of(signature, records, batch_size, at_once=not output)
     if options.ray and folder:
@@ -113,12 +114,6 @@ def _parsed(arguments: list[str]) -> argparse.Namespace:
     if options.ray and not options.output:
         raise InputError("--ray writes a file. Name it, as in --output scores.parquet.")
     return options
-
-
-def _feature_names(folder: Path, key: str) -> dict[str, list[str]]:
-    export = read_manifest(folder)
-    inputs = export.signatures[key]["inputs"] if export and key in export.signatures else {}
-    return {alias: entry["columns"] for alias, entry in inputs.items() if "columns" in entry}
 
 
 def _predictor(path: Path, options: argparse.Namespace) -> "Predictor":

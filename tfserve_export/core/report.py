@@ -25,3 +25,8 @@ class Export:
     optimizations: list[str]
     checks: list[Finding]
     metrics: dict[str, float]
+
+    def feature_names(self, key: str) -> dict[str, list[str]]:
+        """The names of the columns of each matrix input of a signature, where the samples gave them."""
+        inputs = self.signatures[key]["inputs"] if key in self.signatures else {}
+        return {alias: entry["columns"] for alias, entry in inputs.items() if "columns" in entry}

@@ -168,7 +168,8 @@ def _replies(model: "LoadedModel", contract: Contract, samples: Path, which: str
     config = contract.manifest.config if contract.manifest else None
     label_column = config["verify"]["label_column"] if config else "label"
     defaults = Promises.of_config(config, None).defaults if config else {}
-    reader = RecordReader(signature.inputs, signature.keys, label_column, defaults)
+    features = contract.manifest.feature_names(DEFAULT_SIGNATURE) if contract.manifest else {}
+    reader = RecordReader(signature.inputs, signature.keys, label_column, defaults, features)
     fixed = {port.shape[0] for port in signature.inputs.values() if port.shape} - {None}
     try:
         for records in in_batches(sound_records(reader, samples), 1 if fixed else _BATCH):
