@@ -113,6 +113,14 @@ def test_what_unpacks_is_limited(name, monkeypatch):
         read(name)
 
 
+def test_empty_cells_count_towards_the_limit():
+    book = openpyxl.Workbook()
+    book.active["XFD1"] = book.active["A1000000"] = 1
+    book.save("a.xlsx")
+    with pytest.raises(InputError, match="limit of 20,000,000 cells"):
+        read("a.xlsx")
+
+
 def test_a_truncated_gzip_file_is_refused():
     Path("a.csv.gz").write_bytes(gzip.compress(b"1,2\n" * 100)[:-5])
     with pytest.raises(InputError, match="cannot be unpacked"):

@@ -27,7 +27,7 @@ def read(files, specs, path=None, **settings):
 @pytest.mark.parametrize("delimiter", ["\t", ","])
 @pytest.mark.parametrize("later", ['a 12" record', 'a record of 12"', "no quote", '"quoted"'])
 def test_a_stray_quote_swallows_no_rows(delimiter, later):
-    rows = ["text,label", "fine,1", '"Dull she said,0', "good,1", f"{later},0", "bad,0"]
+    rows = ["text,label", "fine,1", '"Dull she said,0', *["good,1"] * 3, "short", f"{later},0", "bad,0"]
     with pytest.raises(InputError, match=r"a\.csv:3 opens a quote"):
         read({"a.csv": "\n".join(rows).replace(",", delimiter)}, TEXT)
 

@@ -20,6 +20,7 @@ MAX_CELL_CHARACTERS = 16_000_000
 _DELIMITERS = "\t;|,"  # the comma last, as it is also found inside cells and numbers
 _LOOKAHEAD = 50  # lines
 _MOST_TITLES = 10  # rows
+_SHARE_OF_WHOLE_ROWS = 0.8  # a few of the rows that a quote swallows may lack a cell
 MISSING = ("", "na", "n/a", "nan", "null")
 
 
@@ -120,7 +121,8 @@ def _are_whole_rows(lines: list[str], delimiter: str, width: int) -> bool:
     if width == 1 or (len(lines) == 2 and delimiter != "\t"):  # two lines of a text can have that form by chance
         return False
     between_cells = re.compile(re.escape(delimiter) + "(?! )")  # in prose, a space follows
-    return all(len(between_cells.split(line)) == width for line in lines if line.strip())
+    fits = [len(between_cells.split(line)) == width for line in lines if line.strip()]
+    return sum(fits) >= _SHARE_OF_WHOLE_ROWS * len(fits)
 
 
 def _stray_quote(file: Path, line: int) -> InputError:

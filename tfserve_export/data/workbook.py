@@ -4,7 +4,6 @@ import datetime
 import warnings
 from collections.abc import Iterator
 from contextlib import closing
-from itertools import islice
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -12,7 +11,7 @@ from tfserve_export.core.errors import InputError
 from tfserve_export.core.packed import DAMAGE, require_small_zip
 from tfserve_export.core.phrases import listing
 
-_MAX_ROWS = 1_048_576  # Excel's own limit
+MAX_CELLS = 20_000_000  # with the empty ones, which take no room in the file
 
 
 def sheet_rows(file: Path) -> Iterator[list[str]]:
@@ -34,22 +33,31 @@ def _opened(stream: BinaryIO, *, results: bool) -> Any:
         return openpyxl.load_workbook(stream, read_only=True, data_only=results)
 
 
-def _rows(sheet: Any) -> Iterator[tuple[Any, ...]]:
+def _rows(file: Path, sheet: Any) -> Iterator[tuple[Any, ...]]:
     sheet.reset_dimensions()  # some programs state too few rows
-    return islice(sheet.iter_rows(), _MAX_ROWS)
+    width = 1
+    for count, row in enumerate(sheet.iter_rows(), 1):
+        width = max(width, len(row))
+        if count * width > MAX_CELLS:
+            raise InputError(f"{file} spans more than the limit of {MAX_CELLS:,} cells. Save it as CSV.")
+        yield row
 
 
 def _only_sheet(file: Path, book: Any) -> str:
     visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-    filled = [sheet.title for sheet in visible if any(cell.value is not None for row in _rows(sheet) for cell in row)]
+    filled = [sheet.title for sheet in visible if _holds_anything(file, sheet)]
     if len(filled) > 1:
         raise InputError(f"{file} has the sheets {listing(filled)}. Hide all but the one with the examples.")
     return filled[0] if filled else visible[0].title
 
 
+def _holds_anything(file: Path, sheet: Any) -> bool:
+    return any(cell.value is not None for row in _rows(file, sheet) for cell in row)
+
+
 def _texts(file: Path, results: Any, formulas: Any) -> Iterator[list[str]]:
     width = empty_rows = 0
-    for row, written in zip(_rows(results), _rows(formulas), strict=True):
+    for row, written in zip(_rows(file, results), _rows(file, formulas), strict=True):
         for cell, source in zip(row, written, strict=True):
             if source.data_type == "f" and cell.value is None and cell.data_type == "n":
                 raise InputError(
