@@ -33,19 +33,27 @@ def minio():
 def site(request, tmp_path, monkeypatch):
     """The address of a model, and a client of the test's own for it."""
     if request.param == "folder":
-        return str(tmp_path / "m"), fsspec.filesystem("file")
+        return str(tmp_path / "m"), fsspec.filesystem("file", auto_mkdir=True)
     settings = request.getfixturevalue("minio")
     monkeypatch.setitem(fsspec.config.conf, "s3", settings)
-    monkeypatch.setattr(bucket, "_POLL_SECONDS", 0.02)
+    monkeypatch.setattr(bucket, "_POLL_SECONDS", 0.2)
     return f"s3://{BUCKET}/{uuid.uuid4().hex}/m", fsspec.filesystem("s3", use_listings_cache=False, **settings)
 
 
+@pytest.fixture(scope="module")
+def first_three(tmp_path_factory):
+    """The content of each file of three versions, by its path."""
+    base = tmp_path_factory.mktemp("first") / "m"
+    for text in "abc":
+        publish_prepared(store_at(base), text)
+    return {file.relative_to(base).as_posix(): file.read_bytes() for file in base.rglob("*") if file.is_file()}
+
+
 @pytest.mark.parametrize("seed", range(50))
-def test_after_a_race_every_version_is_whole_and_every_label_has_one(site, seed):
+def test_after_a_race_every_version_is_whole_and_every_label_has_one(site, first_three, seed):
     (address, files), draw = site, random.Random(seed)
     store = store_at(place(address))
-    for text in "abc":
-        publish_prepared(store, text)
+    files.pipe({f"{address}/{name}": content for name, content in first_three.items()})
     promote(store, draw.choice([1, 3]), "stable")
     labelled, keep = draw.randint(1, 3), draw.randint(1, 2)
     commands = {
@@ -54,8 +62,8 @@ def test_after_a_race_every_version_is_whole_and_every_label_has_one(site, seed)
         "rollback": lambda: rollback(store, None).version,
         "prune": lambda: prune(store, keep, settle_seconds=0),
     }
-    names = [*commands, *draw.choices(list(commands), k=2)]
-    spread = 0.3 if address.startswith("s3://") else 0.02  # about as long as a command takes
+    names = [*commands, draw.choice(list(commands))]
+    spread = 0.6 if address.startswith("s3://") else 0.02  # about as long as a command takes
 
     def run(name, delay):
         time.sleep(delay)

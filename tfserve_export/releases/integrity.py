@@ -7,6 +7,7 @@ import re
 from pathlib import Path
 
 from tfserve_export.core import layout
+from tfserve_export.core.errors import InputError
 from tfserve_export.core.paths import Place
 from tfserve_export.releases.store import VersionStore
 from tfserve_export.savedmodel.manifest import FileRecord, recorded_files
@@ -33,8 +34,10 @@ def stored_fault(store: VersionStore, version: Place) -> str | None:
     try:
         with store.local(version) as folder:
             return folder_fault(folder)
-    except FileNotFoundError:
-        return _GONE
+    except (FileNotFoundError, InputError):
+        if listed_fault(store, version):
+            return _GONE
+        raise
 
 
 def folder_fault(folder: Path) -> str | None:
@@ -48,9 +51,8 @@ def folder_fault(folder: Path) -> str | None:
         if FileRecord.of(folder / name) != published:
             return f"{name} has another checksum than when it was published"
     # Warm-up records of the user's own are no damage, as long as they can be read.
-    has_other_warmup = warmup.is_file() and FileRecord.of(warmup) != recorded_files(content).get(
-        layout.WARMUP.as_posix()
-    )
+    published_warmup = recorded_files(content).get(layout.WARMUP.as_posix())
+    has_other_warmup = warmup.is_file() and FileRecord.of(warmup) != published_warmup
     if record and not has_other_warmup:
         return None
 
