@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import shutil
 import statistics
 import sys
 import tempfile
@@ -37,9 +38,18 @@ def predict_on_named_features(folder: Path, size: int) -> float:
     return seconds_of(["predict", folder / "model", folder / "rows.csv", "--output", folder / "scores.csv"])
 
 
+def prune_versions(folder: Path, size: int) -> float:
+    """Down to the newest, from copies of one export."""
+    seconds_of(["+recipe=dense_binary", f"export_dir={folder}", "name=model"])
+    for number in range(2, size + 1):
+        shutil.copytree(folder / "model/1", folder / "model" / str(number))
+    return seconds_of(["prune", folder / "model", "--keep", 1])
+
+
 # A task gets an empty folder and a size, and returns the seconds of the part that counts. Beside it is the small size.
 TASKS: dict[str, tuple[Callable[[Path, int], float], int]] = {
     "predict": (predict_on_named_features, 100),
+    "prune": (prune_versions, 100),
 }
 
 
