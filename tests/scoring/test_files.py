@@ -254,8 +254,10 @@ def test_a_matrix_is_filled_by_the_names_in_the_samples(cli):
     expected, names = golden("dense"), list("abcdefghijklm")
     frame = pd.DataFrame(expected["x"], columns=names)
     frame.to_csv("samples.csv", index_label="id")
+    Path("samples.csv").write_text(Path("samples.csv").read_text() + ",,\n")
     export = tfserve_export.export("+recipe=dense_binary", "verify.samples=samples.csv", "export_dir=out")
     assert export.signatures["serving_default"]["inputs"]["x"]["columns"] == names
+    assert [each.message for each in export.checks if each.check == "skipped"] == ["1 empty row in verify.samples"]
     frame[names[::-1]].assign(target=1, note="new").to_excel("rows.xlsx")
     assert cli("predict", export.path, "rows.xlsx", "--output", "b.jsonl")[0] == 0
     np.testing.assert_allclose(np.ravel(column("b.jsonl", "score")), expected["probability"].ravel(), atol=1e-5)

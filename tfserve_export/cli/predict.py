@@ -83,7 +83,7 @@ def main(arguments: list[str]) -> int:
     elif output:
         say(f"Wrote {counted(tally.rows, 'row')} to {output}.")
     if tally.skipped:
-        say(skipped_text(tally.skipped), stderr=True)
+        say(f"Skipped {skipped_text(tally.skipped)}.", stderr=True)
     if tally.failed:
         why = (
             f"The error column says why. The first is {tally.first_failure}" if output else "Each one's line says why."
@@ -175,7 +175,7 @@ class _Tally:
                     say(f"{self.rows:,} rows so far, {self.failed:,} failed ...", stderr=True)
                     logged = monotonic()
         if not self.rows:
-            besides = f" {skipped_text(self.skipped)}" if self.skipped else ""
+            besides = f" Skipped {skipped_text(self.skipped)}." if self.skipped else ""
             raise InputError(f"{listing(inputs)} holds no examples.{besides}")
 
 

@@ -9,4 +9,4 @@ EMPTY_ROW, TITLE_ROW, REPEATED_HEADER, OTHER_FILE = "empty row", "title row", "r
 
 
 def skipped_text(skipped: Skipped) -> str:
-    return f"Skipped {', '.join(counted(count, kind) for kind, count in skipped.items())}."
+    return ", ".join(counted(count, kind) for kind, count in skipped.items())

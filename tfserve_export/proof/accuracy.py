@@ -1,7 +1,7 @@
 """Score a model on the user's labelled samples."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from tfserve_export.config.schema import VerifySection
@@ -14,6 +14,7 @@ from tfserve_export.core.scores import MEASURES, measure_of, merit, score_text
 from tfserve_export.core.tensors import DEFAULT_SIGNATURE, Batch
 from tfserve_export.data.codec import RequestError
 from tfserve_export.data.records import Record, RecordReader, in_batches, sound_records, stacked
+from tfserve_export.data.skipped import Skipped, skipped_text
 from tfserve_export.proof.scoring import scorer_for
 from tfserve_export.savedmodel.load import LoadedModel
 from tfserve_export.savedmodel.promises import Promises
@@ -29,6 +30,7 @@ class Score:
     metrics: dict[str, float]  # empty where the samples have no labels
     count: int
     chance: float | None = None
+    skipped: Skipped = field(default_factory=Skipped)
 
     def __str__(self) -> str:
         name = "" if self.measure == "accuracy" else f"{MEASURES[self.measure]} "
@@ -68,6 +70,8 @@ def sample_findings(
     result = score(model, promises, verify, note_orientation)
     # Findings are published, so this one counts the samples and does not name them.
     findings = [promises.orientation_warning([counted(len(turned), "sample")])] if turned else []
+    if result.skipped:
+        findings.append(ok("skipped", f"{skipped_text(result.skipped)} in verify.samples"))
     if not result.metrics:
         if verify.needs_labels:
             raise no_labels(verify)
@@ -103,12 +107,12 @@ def score(
             if scorer and (record.label is not None or scorer.allows_no_label):
                 scorer.add(record, reply)
     if len(unlabelled) == count:
-        return Score({}, count)
+        return Score({}, count, skipped=reader.skipped)
     if scorer is None:
         raise unclear_answer()
     if unlabelled and not scorer.allows_no_label:
         raise InputError(f"verify.samples: some have labels, but not {listing(unlabelled, 3)}.")
-    return Score(scorer.metrics(), count, scorer.chance())
+    return Score(scorer.metrics(), count, scorer.chance(), skipped=reader.skipped)
 
 
 def unclear_answer() -> InputError:
