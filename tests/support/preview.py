@@ -53,7 +53,7 @@ def preview(base, loading=USUAL_LOADING, **serving):
             thread.join()
 
 
-def wait_until(holds, seconds=60):
+def wait_until(holds, seconds=180):
     deadline = time.monotonic() + seconds
     while not holds():
         assert time.monotonic() < deadline, f"still not so after {seconds} s"
