@@ -47,6 +47,8 @@ def test_bad_files_are_refused_each_by_its_cause(export, cli):
         "a.wav": (sound(SAMPLES, 44100), "takes 8000 Hz"),
         "b.wav": (sound(SAMPLES)[:-100], "cut short"),
         "c.wav": (sound(SAMPLES)[:20], "not a WAV file"),
+        "e.wav": (sound(SAMPLES[:0]) + sound(SAMPLES)[44:], "has no samples"),
+        "f.wav": (sound(SAMPLES) + bytes(32_000_000), "more than 32,000,000 bytes"),
         "d.wav": (sound(SAMPLES, width=1), "16-bit"),
         "e.WAV": (sound(SAMPLES), None),
     }

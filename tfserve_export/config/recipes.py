@@ -17,6 +17,7 @@ from tfserve_export.core.errors import InputError
 from tfserve_export.core.paths import CONF, RECIPES, read_text
 
 OWN_RECIPES = Path("recipes")
+MAX_REPEATS = 2_000  # values that a recipe's YAML aliases stand for
 GROUPS = ("input", "preprocess", "output", "target", "optimize")
 _MODEL_HEADINGS = ("inputs", "outputs", "constants", "layers", "variables")
 _OWN = "from_recipe_"  # starts the option that stands for a recipe's own list of steps, or its own optimisations
@@ -86,6 +87,7 @@ def _recipes_in(folder: Path) -> list[Path]:
 @lru_cache(maxsize=32)  # Hydra loads a recipe several times for each job of a sweep
 def _parsed(file: Path, text: str) -> dict[Any, Any]:
     try:
+        _require_few_repeats(file, yaml.compose(text, yaml.BaseLoader))
         literal = yaml.load(text, yaml.BaseLoader)  # in which every value is text
         recipe = OmegaConf.to_container(OmegaConf.create(text)) if isinstance(literal, dict) else None
     except yaml.YAMLError as cause:
@@ -101,6 +103,21 @@ def _parsed(file: Path, text: str) -> dict[Any, Any]:
         recipe["labels"]["names"] = literal["labels"]["names"]  # or YAML would read 010 as 8, and no as false
     sections = {key: _without_empty(key, value) for key, value in recipe.items()}
     return {key: value for key, value in sections.items() if value is not None}
+
+
+def _require_few_repeats(file: Path, root: yaml.Node | None) -> None:
+    """A few lines of aliases to aliases stand for millions of values."""
+    seen, repeats, pending = set(), 0, [root]
+    while pending:
+        node = pending.pop()
+        repeats += id(node) in seen
+        seen.add(id(node))
+        if repeats > MAX_REPEATS:
+            raise InputError(f"The aliases in {file} repeat more than {MAX_REPEATS:,} values. Write it with fewer.")
+        if isinstance(node, yaml.SequenceNode):
+            pending += node.value
+        elif isinstance(node, yaml.MappingNode):
+            pending += [value for _, value in node.value]
 
 
 def _nested(recipe: dict[Any, Any]) -> dict[Any, Any]:

@@ -1,5 +1,8 @@
 """Paste function bodies into the graph, so that every later pass sees plain nodes."""
 
+import math
+from contextlib import suppress
+from graphlib import CycleError, TopologicalSorter
 from collections.abc import Callable, Collection, Iterable, Sequence
 
 import tensorflow as tf
@@ -17,14 +20,41 @@ MAX_NODES = 1_000_000
 def inline_calls(graph: Graph, tensors: Iterable[str]) -> None:
     """Inline every call that `tensors` depend on."""
     pending = sorted(graph.ancestors(tensors))
+    if _expanded_size(graph, [graph[name] for name in pending]) > MAX_NODES:
+        raise InputError(f"The graph has more than {MAX_NODES:,} nodes once its functions are expanded.")
     has_frames = bool(graph.of_type("Switch"))
     while pending:
         call = graph[pending.pop()]
-        function = graph.functions.get(attr(call, "f").func.name if call.op in CALLS else call.op)
-        if function is not None and not function.signature.attr:
+        if function := _called_by(graph, call):
             pending += _inline(graph, call, function, has_frames)
-        if len(graph.nodes) > MAX_NODES:
-            raise InputError(f"The graph has more than {MAX_NODES:,} nodes once its functions are expanded.")
+
+
+def _called_by(graph: Graph, node: NodeDef) -> FunctionDef | None:
+    function = graph.functions.get(attr(node, "f").func.name if node.op in CALLS else node.op)
+    return None if function is None or function.signature.attr else function
+
+
+def _expanded_size(graph: Graph, nodes: Iterable[NodeDef]) -> float:
+    """How many nodes these become, counted without making any. A function that calls itself has no end."""
+
+    def size_of(nodes: Iterable[NodeDef]) -> float:
+        called = (_called_by(graph, node) for node in nodes)
+        return sum(1 + (sizes[each.signature.name] if each else 0) for each in called)
+
+    callees = {
+        name: {each.signature.name for node in function.node_def if (each := _called_by(graph, node))}
+        for name, function in graph.functions.items()
+    }
+    sizes = dict.fromkeys(callees, math.inf)
+    order = TopologicalSorter(callees)
+    with suppress(CycleError):  # the functions outside of cycles still get their turn
+        order.prepare()
+    while order.is_active():
+        for name in order.get_ready():
+            function = graph.functions[name]
+            sizes[name] = 1 + len(function.signature.input_arg) + size_of(function.node_def)
+            order.done(name)
+    return size_of(nodes)
 
 
 def _inline(graph: Graph, call: NodeDef, function: FunctionDef, has_frames: bool) -> list[str]:

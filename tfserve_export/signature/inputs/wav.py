@@ -20,6 +20,9 @@ ALIAS = "audio_bytes"
 _SAMPLE_BYTES, _FULL_SCALE = 2, 2**15
 _HEADER_BYTES = 44
 _NOT_WAV = "The bytes are not a WAV file. In JSON, send an object with their base64 under b64"
+MAX_BYTES = 32_000_000
+_TOO_LARGE = f"The WAV file has more than {MAX_BYTES:,} bytes. Cut it to the part that the model hears"
+_NO_SAMPLES = "The WAV file's header says that it has no samples. Write it to a file, and not to a pipe"
 _CUT_SHORT = "The WAV file is cut short: it has fewer bytes than its header says"
 
 
@@ -49,7 +52,7 @@ class WavFiles(SingleInput):
     def convert(self, request: Tensors) -> Tensors:
         files = request[ALIAS]
         is_wav = tf.equal(tf.strings.substr(files, 0, 4), b"RIFF") & (tf.strings.length(files) >= _HEADER_BYTES)
-        with _asserting(is_wav, _NOT_WAV):
+        with _asserting(is_wav, _NOT_WAV), _asserting(tf.strings.length(files) <= MAX_BYTES, _TOO_LARGE):
             stated = tf.io.decode_raw(tf.strings.substr(files, 4, 4), tf.int32)
         # Writers disagree on whether the stated size counts the first eight bytes.
         with _asserting(tf.reshape(stated, [-1]) <= tf.strings.length(files), _CUT_SHORT):
@@ -60,11 +63,14 @@ class WavFiles(SingleInput):
     @tf.autograph.experimental.do_not_convert
     def _decoded(self, data: tf.Tensor) -> tf.Tensor:
         channels, rate = tf.audio.decode_wav(data)
-        with _asserting(tf.equal(rate, self._rate), f"{self._other_rate}, which is in Hz:", rate):
+        has_the_rate = _asserting(tf.equal(rate, self._rate), f"{self._other_rate}, which is in Hz:", rate)
+        with has_the_rate, _asserting(tf.size(channels) > 0, _NO_SAMPLES):
             samples = tf.reduce_mean(channels[: self._length], 1)
         return tf.pad(samples, [[0, self._length - tf.size(samples)]])
 
     def expected(self, row: Batch) -> Batch:
+        if len(row[ALIAS][0]) > MAX_BYTES:
+            raise ValueError(_TOO_LARGE)
         try:
             with wave.open(io.BytesIO(row[ALIAS][0])) as sound:
                 stated, data = sound.getparams(), sound.readframes(sound.getnframes())
@@ -74,6 +80,8 @@ class WavFiles(SingleInput):
             raise ValueError(f"it has {8 * stated.sampwidth} bits for each sample, not 16")
         if stated.framerate != self._rate:
             raise ValueError(f"{self._other_rate}, which is {stated.framerate} Hz")
+        if not stated.nframes:
+            raise ValueError(_NO_SAMPLES)
         if len(data) < stated.nframes * stated.nchannels * _SAMPLE_BYTES:
             raise ValueError(_CUT_SHORT)
         samples = np.frombuffer(data, "<i2").reshape(-1, stated.nchannels)[: self._length].mean(1) / _FULL_SCALE

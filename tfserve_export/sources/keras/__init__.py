@@ -1,5 +1,6 @@
 """Keras files, opened as the release that wrote them would run them."""
 
+from tfserve_export.sources.keras.budget import variables_within_reason
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
@@ -30,7 +31,8 @@ log = logging.getLogger(__name__)
 def read_keras_source(location: Location, section: ModelSection, given: InputSection) -> Source:
     """Without a graph where the recipe gives an architecture that is no Keras model."""
     saved = read_saved(location)
-    return first_that_runs(readings_of_file(saved, section), section, partial(_read, location, saved, section, given))
+    with variables_within_reason(saved.file):
+        return first_that_runs(readings_of_file(saved, section), section, partial(_read, location, saved, section, given))
 
 
 def _read(location: Location, saved: SavedKeras, section: ModelSection, given: InputSection, code: UserCode) -> Source:
