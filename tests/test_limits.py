@@ -8,9 +8,13 @@ import keras
 import pytest
 import tensorflow as tf
 import tf_keras
+from google.protobuf import text_format
 
 from tfserve_export import InputError
 from tfserve_export.graph import inline
+
+TYPES = " ".join(f'attr {{key: "{key}" value {{list {{type: DT_FLOAT}}}}}}' for key in ("Tin", "Tout"))
+CALL = 'attr {key: "f" value {func {name: "f%d"}}}'
 
 
 @pytest.mark.parametrize("library", [keras, tf_keras])
@@ -24,14 +28,20 @@ def test_a_keras_file_that_declares_huge_layers(cli, library):
 
 
 def test_functions_that_double_at_each_level(export, monkeypatch):
-    def doubled(inner):
-        return tf.function(lambda x: inner(inner(x)), autograph=False)
+    def calling(name, argument, level):
+        return f'name: "{name}" op: "PartitionedCall" input: "{argument}" {TYPES} {CALL % level}'
 
-    function = tf.function(lambda x: x + 1, autograph=False)
-    for _ in range(22):
-        function = doubled(function)
-    graph = function.get_concrete_function(tf.TensorSpec([None], name="x")).graph
-    Path("deep.pb").write_bytes(graph.as_graph_def().SerializeToString())
+    signature = 'input_arg {name: "x" type: DT_FLOAT} output_arg {name: "y" type: DT_FLOAT}'
+    functions = [f'signature {{name: "f0" {signature}}} ret {{key: "y" value: "x"}}'] + [
+        f'signature {{name: "f{level + 1}" {signature}}} ret {{key: "y" value: "b:output:0"}} '
+        f"node_def {{{calling('a', 'x', level)}}} node_def {{{calling('b', 'a:output:0', level)}}}"
+        for level in range(22)
+    ]
+    text = (
+        f'node {{name: "x" op: "Placeholder" attr {{key: "dtype" value {{type: DT_FLOAT}}}}}} '
+        f"node {{{calling('y', 'x', 22)}}} library {{{' '.join(f'function {{{each}}}' for each in functions)}}}"
+    )
+    Path("deep.pb").write_bytes(text_format.Parse(text, tf.compat.v1.GraphDef()).SerializeToString())
     monkeypatch.setattr(inline, "_inline", lambda *_: pytest.fail("a function was expanded"))
     with pytest.raises(InputError, match="more than 1,000,000 nodes"):
         export("source=deep.pb")

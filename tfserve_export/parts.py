@@ -117,7 +117,7 @@ class Part:
         """
         config, known, passes = self.config, self.known, self._passes()
         if is_trial:  # a sweep ranks a job that scores nothing, and does not ask about it
-            verify = config.verify.model_copy(update={"accept": schema.AcceptSection(score=True)})
+            verify = config.verify.model_copy(update={"accept": schema.AcceptSection(labels=True, score=True)})
             config = config.model_copy(update={"verify": verify})
         settings = config.optimize, config.target, config.serving, config.verify
         promises = Promises.of_config(config.as_data(), self.interface.answer())

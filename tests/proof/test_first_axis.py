@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from support import asked, messages, random, save_model, served, v1
+from support import asked, messages, random, repaired, save_model, served, v1
+from tfserve_export.graph.too_small import SizeCheck
 
 KERNEL, TABLE, W = random(33, 4, seed=1) / 10, random(6, 4, seed=2), random(3, 3, seed=3) / 2
 SOUNDS, TAPS = random(3, 384) / 3, random(3, 3, 2)
@@ -193,3 +194,9 @@ def test_made_up_inputs_grow_until_the_model_runs(export, function):
     x = random(2, 8000, 1)
     reply = served(export(source=source_of(function, [None, None, 1])).path, x=x)
     np.testing.assert_allclose(reply["y"], function(tf.constant(x)), atol=1e-4)
+
+
+def test_an_input_smaller_than_a_kernel_is_no_example():
+    source = source_of(lambda x: tf.nn.conv1d(x, random(300, 1, 1), 50, "VALID"), [None, None, 1])
+    sizes = SizeCheck(repaired(f"source={source}"))
+    assert [sizes.is_too_small({"x": random(1, length, 1)}) for length in (100, 299, 300)] == [True, True, False]

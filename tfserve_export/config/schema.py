@@ -175,6 +175,7 @@ class AcceptSection(Section):
 
     preprocess: bool = False
     vocabulary: bool = False
+    labels: bool = False
     score: bool = False
 
 

@@ -1,5 +1,7 @@
 """What the evidence leaves open. A stage returns its questions, and nothing is published until the recipe answers."""
 
+import re
+import shlex
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -8,6 +10,7 @@ from tfserve_export.core.errors import ExportError, InputError
 from tfserve_export.core.phrases import counted
 
 ACCEPT = "verify.accept"
+_WIDEST = 50  # setting that the others are lined up with
 
 
 @dataclass(frozen=True)
@@ -26,11 +29,16 @@ class Question:
 
     def lines(self) -> list[str]:
         """One for each reading, to add to the command."""
-        width = max(map(len, self.settings))
-        return [f"{setting:<{width}}  # {meaning}" for setting, meaning in self.settings.items()]
+        typed = {_for_a_shell(setting): meaning for setting, meaning in self.settings.items()}
+        width = min(max(map(len, typed)), _WIDEST)
+        return [f"{setting:<{width}}  # {meaning}" for setting, meaning in typed.items()]
 
     def __str__(self) -> str:
         return "\n".join([self.seen, *(f"  {line}" for line in self.lines())])
+
+
+def _for_a_shell(setting: str) -> str:
+    return setting if re.fullmatch(r"[\w.,:/=\[\]-]+", setting) else shlex.quote(setting)
 
 
 def doubt(topic: str, seen: str, meaning: str, otherwise: Mapping[str, str] = {}) -> Question:

@@ -38,7 +38,8 @@ class Scaling:
 def first_scaling(network: Network, tensor: str, shape: tuple[int, ...]) -> Scaling | None:
     """What rescaling and normalising layers do to an input of that shape before anything else sees it."""
     consumers = network.consumers(controls=False)
-    static = static_nodes(network, [node.name for node in network.of_type("ReadVariableOp")])
+    weights = (node.name for node in network.of_type("ReadVariableOp"))
+    static = network.remembered("static", lambda: static_nodes(network, weights))
     factor, offset, has_moved = np.ones(()), np.zeros(()), False
     name = node_name(tensor)
     while len(readers := [node for node in consumers[name] if node.op != "Shape"]) == 1:
@@ -60,7 +61,7 @@ def _scaling_by(network: Network, node: NodeDef, source: str, static: set[str]) 
     if not (node.op in _ARITHMETIC or is_batch_norm) or not operands or not static.issuperset(map(node_name, operands)):
         return None
     try:
-        *_, before_last, value = [np.ones(()), *(each.astype(float) for each in evaluate(network, operands))]
+        *_, before_last, value = [np.ones(()), *(each.astype(float) for each in _values(network, operands))]
     except RUN_ERRORS:
         return None
     one, zero, comes_first = np.ones(()), np.zeros(()), node_name(node.input[0]) == source
@@ -77,6 +78,11 @@ def _scaling_by(network: Network, node: NodeDef, source: str, static: set[str]) 
     return one, value
 
 
+def _values(network: Network, tensors: list[str]) -> list[np.ndarray]:
+    stored = [value for value in map(network.value, tensors) if value is not None]
+    return stored if len(stored) == len(tensors) else evaluate(network, tensors)
+
+
 def _fits(values: np.ndarray, shape: tuple[int, ...]) -> bool:
     pairs = zip(reversed(values.shape), reversed(shape), strict=False)
     return values.ndim <= len(shape) and all(size in (1, wanted) for size, wanted in pairs)
@@ -85,8 +91,8 @@ def _fits(values: np.ndarray, shape: tuple[int, ...]) -> bool:
 def id_limit(network: Network, tensor: str) -> int | None:
     """The size of the smallest embedding or one-hot code that the input's values index."""
     reached = network.descendants([tensor], controls=False, stop_at=(*_GATHERS, "OneHot", *_LAYERS))
-    sizes = []
-    for node in network.of_type(*_GATHERS, "OneHot"):
+    consumers, sizes = network.consumers(controls=False), []
+    for node in (node for name in reached for node in consumers[name] if node.op in (*_GATHERS, "OneHot")):
         if node.op == "OneHot" and node_name(node.input[0]) in reached:
             depth = network.value(node.input[1])
             sizes.append(None if depth is None else int(depth))
@@ -97,6 +103,10 @@ def id_limit(network: Network, tensor: str) -> int | None:
 
 def known_keys(network: Network) -> list[bytes | int]:
     """Some of the keys of each of its tables. Made-up ones would all be unknown to them, and so look alike."""
+    return network.remembered("keys", lambda: _keys_of_tables(network))
+
+
+def _keys_of_tables(network: Network) -> list[bytes | int]:
     keys: list[bytes | int] = []
     for node in (node for node in network.setup.nodes.values() if TABLE_FILLER.fullmatch(node.op)):
         if file := network.assets.get(node.input[1]):

@@ -3,9 +3,10 @@
 import copy
 import re
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import tensorflow as tf
@@ -28,6 +29,7 @@ from tfserve_export.graph.nodes import (
     output_index,
 )
 
+T = TypeVar("T")
 PASS_THROUGH = frozenset({"Identity", "RefIdentity", "PlaceholderWithDefault", "StopGradient", "Snapshot"})
 INTO_BRANCH_OR_LOOP = frozenset({"Enter", "RefEnter", "Switch", "RefSwitch"})
 
@@ -42,6 +44,7 @@ class Graph:
     nodes: dict[str, NodeDef] = field(default_factory=dict)
     functions: dict[str, FunctionDef] = field(default_factory=dict)
     producer: int = tf.version.GRAPH_DEF_VERSION
+    _memory: dict[Hashable, Any] | None = field(default=None, init=False, repr=False, compare=False)
 
     @classmethod
     def from_proto(cls, proto: GraphDef) -> Self:
@@ -68,7 +71,7 @@ class Graph:
         return node_name(tensor) in self.nodes
 
     def of_type(self, *ops: str) -> list[NodeDef]:
-        return [node for node in self.nodes.values() if node.op in ops]
+        return self.remembered(ops, lambda: [node for node in self.nodes.values() if node.op in ops])
 
     def definition(self, node: NodeDef) -> OpDef | None:
         return self.functions[node.op].signature if node.op in self.functions else op_def(node.op)
@@ -96,8 +99,28 @@ class Graph:
         consumers = self.consumers(controls=controls)
         return _closure(tensors, lambda name: (node.name for node in consumers[name] if node.op not in stop_at))
 
+    @contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Promises that nothing edits the graph meanwhile, so that asking about each of many inputs stays linear."""
+        outer, self._memory = self._memory, self._memory or {}
+        try:
+            yield
+        finally:
+            self._memory = outer
+
+    def remembered(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Computed only once while the graph is `unchanged`."""
+        if self._memory is None:
+            return compute()
+        if key not in self._memory:
+            self._memory[key] = compute()
+        return self._memory[key]
+
     def consumers(self, *, controls: bool = True) -> defaultdict[str, list[NodeDef]]:
         """For each node's name, the nodes with an input from it."""
+        return self.remembered(("consumers", controls), lambda: self._consumers(controls))
+
+    def _consumers(self, controls: bool) -> defaultdict[str, list[NodeDef]]:
         consumers = defaultdict(list)
         for node in self.nodes.values():
             for name in dict.fromkeys(map(node_name, node.input if controls else data_inputs(node))):

@@ -1,9 +1,9 @@
 """Paste function bodies into the graph, so that every later pass sees plain nodes."""
 
 import math
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from graphlib import CycleError, TopologicalSorter
-from collections.abc import Callable, Collection, Iterable, Sequence
 
 import tensorflow as tf
 from tensorflow.core.framework.function_pb2 import FunctionDef

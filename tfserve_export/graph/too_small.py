@@ -31,6 +31,9 @@ class SizeCheck:
             sized = self._network.copy()
             for alias in sized.inputs:
                 sized.reshape_input(alias, feeds[alias].shape)
-            shapes = known_shapes(sized.subgraph(self._unpadded))
-            self._verdicts[key] = not shapes or any(0 in (shapes[tensor] or ())[1:] for tensor in self._unpadded)
+            shapes = known_shapes(sized.subgraph(self._unpadded))  # none at all where a size would be negative
+            is_empty = any(0 in (shapes.get(tensor) or ())[1:] for tensor in self._unpadded)
+            self._verdicts[key] = is_empty or (
+                not shapes and bool(known_shapes(self._network.subgraph(self._unpadded)))
+            )
         return self._verdicts[key]

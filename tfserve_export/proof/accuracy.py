@@ -1,10 +1,11 @@
 """Score a model on the user's labelled samples."""
 
+import json
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tfserve_export.config.schema import VerifySection
+from tfserve_export.config.schema import LabelsSection, VerifySection
 from tfserve_export.core import layout
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.findings import Finding, error, has_errors, ok, warning
@@ -31,6 +32,7 @@ class Score:
     count: int
     chance: float | None = None
     skipped: Skipped = field(default_factory=Skipped)
+    better_order: dict[int, int] = field(default_factory=dict)
 
     def __str__(self) -> str:
         name = "" if self.measure == "accuracy" else f"{MEASURES[self.measure]} "
@@ -59,7 +61,7 @@ class Score:
 
 
 def sample_findings(
-    model: LoadedModel, promises: Promises, verify: VerifySection, base: Path
+    model: LoadedModel, promises: Promises, verify: VerifySection, base: Path, labels: LabelsSection
 ) -> tuple[list[Finding], dict[str, float]]:
     """`base` holds the version that is live."""
     turned: list[str] = []
@@ -77,8 +79,11 @@ def sample_findings(
             raise no_labels(verify)
         return [ok("samples", f"{result.count} answered; they have no labels"), *findings], {}
     findings.append(_judged(result, verify))
-    if result.is_all_wrong and not verify.accept.score and not has_errors(findings):
-        raise OpenQuestions([_on_no_score(result)])
+    if not has_errors(findings):
+        if result.better_order and not verify.accept.labels:
+            raise OpenQuestions([_on_the_order(result, promises.answer.labels if promises.answer else [], labels)])
+        if result.is_all_wrong and not (verify.accept.score or result.better_order):
+            raise OpenQuestions([_on_no_score(result)])
     if verify.against_live:
         findings.append(_against_live(result, promises, verify, base))
     return findings, result.metrics | {"samples": result.count}
@@ -112,7 +117,7 @@ def score(
         raise unclear_answer()
     if unlabelled and not scorer.allows_no_label:
         raise InputError(f"verify.samples: some have labels, but not {listing(unlabelled, 3)}.")
-    return Score(scorer.metrics(), count, scorer.chance(), skipped=reader.skipped)
+    return Score(scorer.metrics(), count, scorer.chance(), skipped=reader.skipped, better_order=scorer.better_order())
 
 
 def unclear_answer() -> InputError:
@@ -144,6 +149,26 @@ def _judged(result: Score, verify: VerifySection) -> Finding:
     if result.is_near_chance:
         return warning(name, f"{summary} is near chance, which would give {result.chance:.1%}.", _REMEDY)
     return ok(name, summary)
+
+
+def _on_the_order(result: Score, names: list[str], stated: LabelsSection) -> Question:
+    def name(index: int) -> str:
+        return names[index] if names else f"class {index}"
+
+    mixed_up = listing((f"{name(answered)} for {name(right)}" for answered, right in result.better_order.items()), 6)
+    seen = (
+        f"The export scores {result} on {counted(result.count, 'sample')}, and mostly answers {mixed_up}. "
+        "Another order of the labels would score clearly better."
+    )
+    reordered = {}
+    if stated.names or stated.file:
+        order = [names[result.better_order.get(index, index)] for index in range(len(names))]
+        quoted = (each if each.isidentifier() else json.dumps(each, ensure_ascii=False) for each in order)
+        listed = f"[{','.join(quoted)}]"
+        is_plain = not (stated.file or stated.offset)
+        setting = f"labels.names={listed}" if is_plain else f"labels={{names:{listed},file:null,offset:0}}"
+        reordered = {setting: "the samples are right"}
+    return doubt("labels", seen, "the labels are right, and the model or the samples mix those classes up", reordered)
 
 
 def _on_no_score(result: Score) -> Question:

@@ -1,6 +1,7 @@
 """The requests that a proof is made on: the user's samples, and made-up rows of every sort."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice, takewhile
 from typing import Literal
@@ -16,6 +17,7 @@ from tfserve_export.graph.examples import ROWS
 from tfserve_export.graph.execute import RUN_ERRORS, reason
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.strings import made_up_jpeg
+from tfserve_export.graph.too_small import SizeCheck
 from tfserve_export.graph.variety import variety
 from tfserve_export.images.decode import JPEG_MAGIC
 from tfserve_export.proof.probe import Probe
@@ -80,11 +82,16 @@ def completed(request: Request, queries: Sequence[Query], probe: Probe) -> list[
 
 def made_up(network: Network, request: Request, probe: Probe, ordinary: Batch) -> Iterator[Query]:
     """`ordinary` is a row that the source accepts."""
-    for_the_model = {
-        alias: variety(network, alias, port, probe.like[alias], probe.trial.sizes)
-        for alias, port in request.ports.items()
-    }
+    with network.unchanged():
+        for_the_model = {
+            alias: variety(network, alias, port, probe.like[alias], probe.trial.sizes)
+            for alias, port in request.ports.items()
+        }
+    sizes = SizeCheck(network)
     for row in request.variety(for_the_model):
+        with suppress(*RUN_ERRORS):  # such a row is left out once it is asked
+            if sizes.is_needed and sizes.is_too_small(network.batching.feeds(request.expected(row.values))):
+                continue
         # Integers are often lengths or indices, so one that is out of range must not cost the other inputs their turn.
         integers = {alias: values for alias, values in ordinary.items() if values.dtype.kind in "iu"}
         milder = row.values | integers if 0 < len(integers) < len(ordinary) else None

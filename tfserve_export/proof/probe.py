@@ -1,6 +1,6 @@
 """Learn by trying a network how it takes its rows, and which inputs it runs on."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import get_args
@@ -19,6 +19,7 @@ from tfserve_export.graph.graph import PASS_THROUGH
 from tfserve_export.graph.hints import gains_batch_axis
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.sizing import USUAL_SIZE, Sizes, baked_batch_sizes, fitting_sizes, recurrent_sizes
+from tfserve_export.graph.too_small import SizeCheck
 from tfserve_export.proof.frames import with_several_frames
 
 _MOST_BATCH_SIZES = 4
@@ -72,7 +73,7 @@ def probe(network: Network, given: Batch, fixed: Collection[str] = ()) -> Probe:
     No request can change the size of the `fixed` inputs.
     """
     probes, failures = [], []
-    with Runner(network) as runner:
+    with _WaryRunner(network) as runner:
         for batching in _possible_batchings(network):
             rows = _RowByRow(replace(network, batching=batching), runner)
             try:
@@ -114,6 +115,20 @@ def _may_take_one_example(network: Network) -> bool:
         if is_vector or is_image or not port.has_free_batch or gains_batch_axis(network, port.tensor):
             return True
     return False
+
+
+class _WaryRunner(Runner):
+    """Fails on an input that is too small for a convolution, as TensorFlow itself may not."""
+
+    def __init__(self, network: Network) -> None:
+        super().__init__(network)
+        self._sizes = SizeCheck(network)
+
+    def __call__(self, batch: Mapping[str, np.ndarray], fetches: Mapping[str, str] = {}) -> Batch:
+        answers = super().__call__(batch, fetches)
+        if self._sizes.is_too_small(dict(batch)):
+            raise ValueError("the input is smaller than the kernel of a convolution")
+        return answers
 
 
 class _RowByRow:

@@ -167,7 +167,8 @@ class Prover:
             limit = self.verify.max_lossy_change
             findings.append(lossy_effect(candidate.source, candidate.promised, self.interface, limit))
         if self.verify.samples:
-            on_samples, metrics = sample_findings(model, self.promises, self.verify, self.live)
+            labels = self.interface.head.settings.labels_from
+            on_samples, metrics = sample_findings(model, self.promises, self.verify, self.live, labels)
             findings += on_samples
         if self.is_timed:
             metrics["latency_ms"] = measure(model, request, 1, _TIMING_SECONDS).p50_ms

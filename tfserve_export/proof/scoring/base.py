@@ -40,6 +40,10 @@ class Scorer(ABC):
         """What answers that had nothing to do with the samples would score, where that is known."""
         return None
 
+    def better_order(self) -> dict[int, int]:
+        """For each class that the samples clearly take for another: that other one."""
+        return {}
+
     def labelled_class(self, record: Record, label: str) -> int:
         names, count = self._indices, self.answer.classes or len(self.answer.labels)
         if (index := names.get(label, names.get(plain := plain_name(label)))) is not None:

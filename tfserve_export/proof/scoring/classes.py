@@ -13,6 +13,7 @@ from tfserve_export.core.tensors import Batch
 from tfserve_export.data.records import Record
 from tfserve_export.data.table import plain_name
 from tfserve_export.proof.scoring.base import Scorer
+from tfserve_export.proof.scoring.order import better_order
 
 
 class ClassScorer(Scorer):
@@ -20,6 +21,7 @@ class ClassScorer(Scorer):
         super().__init__(answer, samples)
         self._labelled: Counter[int] = Counter()
         self._answered: Counter[int] = Counter()
+        self._pairs: Counter[tuple[int, int]] = Counter()
 
     def add(self, record: Record, reply: Batch) -> None:
         row = reply[self.answer.output].ravel()
@@ -27,7 +29,11 @@ class ClassScorer(Scorer):
         wanted = self.labelled_class(record, record.label or "")
         self._labelled[wanted] += 1
         self._answered[found] += 1
+        self._pairs[found, wanted] += 1
         self._merits.append(found == wanted)
+
+    def better_order(self) -> dict[int, int]:
+        return better_order(self._pairs)
 
     def metrics(self) -> dict[str, float]:
         return {"accuracy": float(np.mean(self._merits))}

@@ -1,6 +1,5 @@
 """Keras files, opened as the release that wrote them would run them."""
 
-from tfserve_export.sources.keras.budget import variables_within_reason
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,6 +13,7 @@ from tfserve_export.core.tensors import Shape
 from tfserve_export.graph.execute import reason
 from tfserve_export.sources.keras.as_source import as_source, traced_model
 from tfserve_export.sources.keras.averages import averages, saved_optimizer
+from tfserve_export.sources.keras.budget import variables_within_reason
 from tfserve_export.sources.keras.generations import questions_on_builder, readings_of_file
 from tfserve_export.sources.keras.rebuild import Rebuilt, library_of, load_weights, rebuild
 from tfserve_export.sources.keras.saved import SavedKeras, read_saved
@@ -32,7 +32,9 @@ def read_keras_source(location: Location, section: ModelSection, given: InputSec
     """Without a graph where the recipe gives an architecture that is no Keras model."""
     saved = read_saved(location)
     with variables_within_reason(saved.file):
-        return first_that_runs(readings_of_file(saved, section), section, partial(_read, location, saved, section, given))
+        return first_that_runs(
+            readings_of_file(saved, section), section, partial(_read, location, saved, section, given)
+        )
 
 
 def _read(location: Location, saved: SavedKeras, section: ModelSection, given: InputSection, code: UserCode) -> Source:
