@@ -38,6 +38,16 @@ def predict_on_named_features(folder: Path, size: int) -> float:
     return seconds_of(["predict", folder / "model", folder / "rows.csv", "--output", folder / "scores.csv"])
 
 
+def export_named_inputs(folder: Path, size: int) -> float:
+    """Each input is scaled by itself, as in a Keras model with a Normalization for each column."""
+    with tf.Graph().as_default(), v1.Session() as session:
+        inputs = {f"feature_{number}": v1.placeholder(tf.float32, [None, 1]) for number in range(size)}
+        scaled = tf.concat([(each - 1) * 2 for each in inputs.values()], 1)
+        output = scaled @ np.random.default_rng(0).standard_normal((size, 2), "float32")
+        v1.saved_model.simple_save(session, str(folder / "model"), inputs, {"y": output})
+    return seconds_of([f"source={folder / 'model'}", "input=dense", f"export_dir={folder / 'exports'}"])
+
+
 def prune_versions(folder: Path, size: int) -> float:
     """Down to the newest, from copies of one export."""
     seconds_of(["+recipe=dense_binary", f"export_dir={folder}", "name=model"])
@@ -48,6 +58,7 @@ def prune_versions(folder: Path, size: int) -> float:
 
 # A task gets an empty folder and a size, and returns the seconds of the part that counts. Beside it is the small size.
 TASKS: dict[str, tuple[Callable[[Path, int], float], int]] = {
+    "export": (export_named_inputs, 100),
     "predict": (predict_on_named_features, 100),
     "prune": (prune_versions, 100),
 }

@@ -25,7 +25,7 @@ from tfserve_export.core.tensors import DEFAULT_SIGNATURE
 from tfserve_export.data.labels import read_labels
 from tfserve_export.graph.execute import reason
 from tfserve_export.parts import Part, Progress, kept_signatures
-from tfserve_export.proof.compatibility import held_against_live
+from tfserve_export.proof.compatibility import Live, held_against_live
 from tfserve_export.proof.prove import Proved
 from tfserve_export.releases import store_at
 from tfserve_export.releases.fetch import fetched
@@ -64,7 +64,8 @@ def run(
                     findings = [*findings, batching_finding(signatures, config.serving)]
                 report = _report(name, main.config, trained, proved, findings, main.interface.answer())
                 _record_feature_names(report, main)
-                report = held_against_live(report, main.config, staged, live)
+                in_use = Live(live, served.labels(), is_in_a_bucket=isinstance(served.place, Url))
+                report = held_against_live(report, main.config, staged, in_use)
 
                 def finish(number: int) -> None:
                     if config.serving.files:

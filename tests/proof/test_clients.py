@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import tensorflow as tf
 
-from support import FIXTURES, rows, save_frozen, save_model
+from support import FIXTURES, messages, rows, save_frozen, save_model
 from tfserve_export import CheckFailed
 from tfserve_export.core.tensors import CLASSIFY, PREDICT, REGRESS, Port, Signature
 from tfserve_export.proof.compatibility import changes
@@ -259,3 +259,13 @@ def test_a_damaged_live_version(publish, file, damage):
         publish(STRICT)
     finding = publish()
     assert (finding.level, "cannot be compared" in finding.message) == ("warning", True)
+
+
+def test_a_labelled_version_is_protected_by_default(export, cli):
+    renamed = "+recipe=dense_binary", "signature.aliases.score=p"
+    export("+recipe=dense_binary")
+    assert "breaks clients of the live version 1" in messages(export(*renamed).checks, "warning")
+    assert cli("promote", "exports/dense_binary", 1, "--label", "stable")[0] == 0
+    with pytest.raises(CheckFailed, match=r"breaks clients of version 1 \(stable\)"):
+        export(*renamed)
+    assert export(*renamed, "verify.compatible=false").version == 3

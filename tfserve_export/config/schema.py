@@ -190,7 +190,7 @@ class VerifySection(Section):
     label_column: str = "label"
     min_accuracy: Fraction | None = None
     max_error: Margin | None = None
-    compatible: bool = False
+    compatible: bool | None = None
     against_live: bool = False
     max_drop: Margin = 0
     max_lossy_change: Margin | None = None

@@ -7,7 +7,7 @@ from pathlib import Path
 from tfserve_export.config.schema import Config
 from tfserve_export.core import layout
 from tfserve_export.core.errors import CheckFailed, InputError
-from tfserve_export.core.findings import Finding, error, ok, warning
+from tfserve_export.core.findings import Finding, error, has_errors, ok, warning
 from tfserve_export.core.phrases import counted, listing
 from tfserve_export.core.report import Export
 from tfserve_export.core.tensors import CLASSIFY, DEFAULT_SIGNATURE, PREDICT, REGRESS, Port, Shape, Signature
@@ -28,13 +28,37 @@ class Change:
         return self.message if self.signature == DEFAULT_SIGNATURE else f"in {self.signature}, {self.message}"
 
 
-def held_against_live(export: Export, config: Config, folder: Path, base: Path) -> Export:
-    """With one more finding, or else CheckFailed. `folder` holds the export, and `base` the version that is live."""
+@dataclass(frozen=True)
+class Live:
+    """The versions that clients use now."""
+
+    base: Path  # a local folder that holds them
+    labels: Mapping[str, int]
+    is_in_a_bucket: bool
+
+    @property
+    def has_clients(self) -> bool:
+        """Nobody labels a model, or puts it into a bucket, only to try it."""
+        return bool(self.labels) or self.is_in_a_bucket
+
+    def versions(self) -> dict[str, Path]:
+        """The highest and the labelled ones, by what to call them."""
+        folders = layout.whole_versions(self.base)
+        names = {number: f"version {number} ({label})" for label, number in self.labels.items() if number in folders}
+        highest = {max(folders): f"the live version {max(folders)}"} if folders else {}
+        return {name: folders[number] for number, name in sorted((names | highest).items(), reverse=True)}
+
+
+def held_against_live(export: Export, config: Config, folder: Path, live: Live) -> Export:
+    """With a finding for each live version, or else CheckFailed. `folder` holds the export."""
     export = _with_head_labels(export, config)
-    finding = _against_live(Contract.of(export, folder), base, is_required=config.verify.compatible)
-    if finding.level == "error":
-        raise CheckFailed([*export.checks, finding])
-    return replace(export, checks=[*export.checks, finding])
+    is_required = live.has_clients if config.verify.compatible is None else config.verify.compatible
+    new = Contract.of(export, folder)
+    findings = [_against(name, version, new, is_required=is_required) for name, version in live.versions().items()]
+    checks = [*export.checks, *(findings or [ok(_CHECK, "no version is live yet")])]
+    if has_errors(findings):
+        raise CheckFailed(checks)
+    return replace(export, checks=checks)
 
 
 def _with_head_labels(export: Export, config: Config) -> Export:
@@ -43,17 +67,15 @@ def _with_head_labels(export: Export, config: Config) -> Export:
     return replace(export, signatures=export.signatures | {DEFAULT_SIGNATURE: default})
 
 
-def _against_live(new: Contract, base: Path, *, is_required: bool) -> Finding:
+def _against(live: str, version: Path, new: Contract, *, is_required: bool) -> Finding:
     failed = error if is_required else warning
     anyway = "To publish it anyway, set verify.compatible=false."
     remedy = anyway if is_required else "With verify.compatible=true, such a version is not published."
     try:
-        if not (versions := layout.whole_versions(base)):
-            return ok(_CHECK, "no version is live yet")
-        old = Contract.stored_in(versions[max(versions)], trust_manifest=False)
+        old = Contract.stored_in(version, trust_manifest=False)
     except (InputError, OSError) as cause:
-        return failed(_CHECK, f"The live version cannot be compared with this one: {cause}", remedy)
-    live, found = f"the live version {max(versions)}", changes(old, new)
+        return failed(_CHECK, f"This version cannot be compared with {live}: {cause}", remedy)
+    found = changes(old, new)
     problems = [f"The labels of {live} cannot be compared: {fault}" for fault in old.faults]
     if breaks := [str(each) for each in found if each.breaking]:
         rest = f"; and {len(breaks) - _MOST_SHOWN} more" if len(breaks) > _MOST_SHOWN else ""

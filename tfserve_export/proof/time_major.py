@@ -30,7 +30,9 @@ def found_time_major(network: Network) -> Batching | None:
     stepped = [
         port for port in network.inputs.values() if len(port.shape or ()) > 1 and port.shape and port.shape[0] != 1
     ]
-    return with_rows_second(network) if any(is_stepped_through(network, port.tensor) for port in stepped) else None
+    with network.unchanged():
+        takes_steps = any(is_stepped_through(network, port.tensor) for port in stepped)
+    return with_rows_second(network) if takes_steps else None
 
 
 def with_rows_second(network: Network) -> Batching | None:

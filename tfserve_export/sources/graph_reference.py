@@ -104,9 +104,12 @@ class GraphReference(Reference):
 
     def _bind(self, source: Source, selection: Selection) -> tuple[dict[str, str], dict[str, str]]:
         """Put placeholders and constants in the place of tensors. Returns the tensors to feed and to fetch."""
-        graph, moves = self._graph, {}
-        for alias, tensor in selection.inputs.items():
-            moves[tensor] = self._feed_in_place_of(tensor, tf.as_dtype(selection.input_types[alias]))
+        graph = self._graph
+        moves = {}
+        for place, (alias, tensor) in enumerate(selection.inputs.items()):
+            dtype = tf.as_dtype(selection.input_types[alias])
+            moves[tensor] = graph.add(f"feed_{place}", "Placeholder", dtype=dtype, shape=tf.TensorShape(None))
+        graph.reroute(moves | {f"^{node_name(tensor)}": f"^{node_name(feed)}" for tensor, feed in moves.items()})
         for tensor, given in selection.constants.items():
             node = graph[tensor]
             value = np.array(
@@ -118,11 +121,6 @@ class GraphReference(Reference):
             graph.reroute({tensor: moves[tensor]})
         outputs = {alias: moves.get(tensor, tensor) for alias, tensor in selection.outputs.items()}
         return {alias: moves[tensor] for alias, tensor in selection.inputs.items()}, outputs
-
-    def _feed_in_place_of(self, tensor: str, dtype: tf.DType) -> str:
-        feed = self._graph.add("feed", "Placeholder", dtype=dtype, shape=tf.TensorShape(None))
-        self._graph.reroute({tensor: feed, f"^{node_name(tensor)}": f"^{node_name(feed)}"})
-        return feed
 
     def _running_nodes(self) -> set[str]:
         return self._graph.ancestors([*self._outputs.values(), *self._updates])
