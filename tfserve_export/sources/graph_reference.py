@@ -55,8 +55,10 @@ class GraphReference(Reference):
         self._loaders = [op for op in source.init_ops if op in graph]
         self._restore_op = source.restore_op if restores_itself else None
         self._checkpoint = source.location.checkpoint
-        self._filename = self._feed_in_place_of(source.filename_tensor, tf.string) if restores_itself else None
-        if not restores_itself:
+        self._filename = None
+        if restores_itself:
+            (self._filename,) = self._feeds_in_place_of({source.filename_tensor: tf.string}).values()
+        else:
             self._loaders += _table_fillers(self._graph, needed)
         self._prune()
         self._own_files = self._bind_files(source)
@@ -105,11 +107,8 @@ class GraphReference(Reference):
     def _bind(self, source: Source, selection: Selection) -> tuple[dict[str, str], dict[str, str]]:
         """Put placeholders and constants in the place of tensors. Returns the tensors to feed and to fetch."""
         graph = self._graph
-        moves = {}
-        for place, (alias, tensor) in enumerate(selection.inputs.items()):
-            dtype = tf.as_dtype(selection.input_types[alias])
-            moves[tensor] = graph.add(f"feed_{place}", "Placeholder", dtype=dtype, shape=tf.TensorShape(None))
-        graph.reroute(moves | {f"^{node_name(tensor)}": f"^{node_name(feed)}" for tensor, feed in moves.items()})
+        types = {tensor: tf.as_dtype(selection.input_types[alias]) for alias, tensor in selection.inputs.items()}
+        moves = self._feeds_in_place_of(types)
         for tensor, given in selection.constants.items():
             node = graph[tensor]
             value = np.array(
@@ -121,6 +120,15 @@ class GraphReference(Reference):
             graph.reroute({tensor: moves[tensor]})
         outputs = {alias: moves.get(tensor, tensor) for alias, tensor in selection.outputs.items()}
         return {alias: moves[tensor] for alias, tensor in selection.inputs.items()}, outputs
+
+    def _feeds_in_place_of(self, types: dict[str, tf.DType]) -> dict[str, str]:
+        """By each tensor, the placeholder that its readers now read."""
+        feeds = {
+            tensor: self._graph.add(f"feed_{place}", "Placeholder", dtype=dtype, shape=tf.TensorShape(None))
+            for place, (tensor, dtype) in enumerate(types.items())
+        }
+        self._graph.reroute(feeds | {f"^{node_name(tensor)}": f"^{node_name(feed)}" for tensor, feed in feeds.items()})
+        return feeds
 
     def _running_nodes(self) -> set[str]:
         return self._graph.ancestors([*self._outputs.values(), *self._updates])
