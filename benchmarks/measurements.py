@@ -13,12 +13,12 @@ import numpy as np
 import tensorflow as tf
 from workbench import TOOL, Workbench, interleaved, loaded, peak_mb, profile, request, run, seconds
 
+from tfserve_export.artefacts.savedmodel.load import LoadedModel
+from tfserve_export.artefacts.savedmodel.warmup import replay_warmup
 from tfserve_export.cli.terminal import load_tensorflow
 from tfserve_export.config.compose import compose
 from tfserve_export.core.layout import folder_size
 from tfserve_export.graph.execute import known_shapes
-from tfserve_export.savedmodel.load import LoadedModel
-from tfserve_export.savedmodel.warmup import replay_warmup
 from tfserve_export.sources.load import load
 
 v1 = tf.compat.v1

@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 import tfserve_export
+from tfserve_export.artefacts.savedmodel.load import LoadedModel
 from tfserve_export.cli import main as command
 from tfserve_export.core.tensors import take
-from tfserve_export.savedmodel.load import LoadedModel
 
 BATCH = 1024  # what `predict --output` chooses for this model
 

@@ -15,9 +15,9 @@ import numpy as np
 import tensorflow as tf
 
 import tfserve_export
+from tfserve_export.artefacts.savedmodel.read import read_saved_model
 from tfserve_export.core.paths import SAMPLES
 from tfserve_export.graph.strings import made_up_jpeg
-from tfserve_export.savedmodel.read import read_saved_model
 
 v1 = tf.compat.v1
 Clock = Callable[[], float]

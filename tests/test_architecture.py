@@ -13,8 +13,9 @@ import tfserve_export
 from tfserve_export.core.paths import PACKAGE
 
 ORDER = [
-    *("core", "config", "data", "graph", "images", "passes", "sources", "savedmodel", "signature", "proof"),
-    *("releases", "serving", "scoring", "parts", "pipeline", "sweep", "cli", "__init__", "__main__"),
+    *("core", "config", "data", "graph", "images", "passes", "sources", "artefacts", "signature", "study", "metrics"),
+    *("proof", "search", "releases", "serving", "deploy", "predict", "parts", "pipeline", "sweep", "cli"),
+    *("__init__", "__main__"),
 ]
 
 

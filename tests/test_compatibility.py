@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from support import FIXTURES, golden, messages, served, signature_of
-from tfserve_export.savedmodel.manifest import read_manifest
+from tfserve_export.artefacts.manifest import read_manifest
 
 STORED = Path("exports/batch_norm/1")
 ARGUMENTS = ["+recipe=batch_norm", "output=top_k", "output.k=2", "signature.methods=[predict,classify]"]

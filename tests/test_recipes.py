@@ -20,7 +20,7 @@ from support import (
     signature_of,
 )
 from tfserve_export import InputError
-from tfserve_export.savedmodel.manifest import read_manifest
+from tfserve_export.artefacts.manifest import read_manifest
 
 
 def test_every_shipped_recipe_is_exported(shipped):

@@ -5,6 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from tfserve_export.artefacts.savedmodel.promises import Promises
+from tfserve_export.artefacts.savedmodel.rules import method_fault
+from tfserve_export.artefacts.savedmodel.write import Servable
 from tfserve_export.config import schema
 from tfserve_export.config.model import ModelSection
 from tfserve_export.config.schema import Config
@@ -20,21 +23,18 @@ from tfserve_export.passes import passes_for
 from tfserve_export.passes.manager import PassManager, run_passes
 from tfserve_export.proof.candidate import Candidate
 from tfserve_export.proof.own_replies import OwnReplies
-from tfserve_export.proof.own_scaling import judge_scaling
-from tfserve_export.proof.preprocessing import best_pipeline, better_preset, starting_point
 from tfserve_export.proof.prove import Proved, Prover
-from tfserve_export.proof.rows import rows_findings
-from tfserve_export.proof.study import Study, study
-from tfserve_export.proof.tuning import Tuner
-from tfserve_export.savedmodel.promises import Promises
-from tfserve_export.savedmodel.rules import method_fault
-from tfserve_export.savedmodel.write import Servable
+from tfserve_export.search.preprocessing import best_pipeline, better_preset, starting_point
+from tfserve_export.search.tuning import Tuner
 from tfserve_export.signature.heads import make_head
 from tfserve_export.signature.heads.base import HeadSettings
 from tfserve_export.signature.inputs.base import InputSettings
 from tfserve_export.signature.inputs.pixels import Pixels
 from tfserve_export.signature.interface import Interface
 from tfserve_export.sources.load import Trained
+from tfserve_export.study.own_scaling import judge_scaling
+from tfserve_export.study.rows import rows_findings
+from tfserve_export.study.study import Study, study
 
 Progress = Callable[[str], None]
 

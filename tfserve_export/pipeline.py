@@ -15,6 +15,7 @@ from pathlib import Path
 
 import tensorflow as tf
 
+from tfserve_export.artefacts.manifest import write_manifest
 from tfserve_export.config.schema import Config
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.findings import Finding
@@ -25,11 +26,10 @@ from tfserve_export.core.tensors import DEFAULT_SIGNATURE
 from tfserve_export.data.labels import read_labels
 from tfserve_export.graph.execute import reason
 from tfserve_export.parts import Part, Progress, kept_signatures
-from tfserve_export.proof.compatibility import Live, held_against_live
 from tfserve_export.proof.prove import Proved
 from tfserve_export.releases import store_at
+from tfserve_export.releases.compatibility import Live, held_against_live
 from tfserve_export.releases.fetch import fetched
-from tfserve_export.savedmodel.manifest import write_manifest
 from tfserve_export.serving.batching import batching_finding
 from tfserve_export.serving.server_files import write_server_files
 from tfserve_export.sources.load import Trained, load

@@ -8,7 +8,7 @@ import pytest
 from tfserve_export import InputError
 from tfserve_export.core.tensors import Spec
 from tfserve_export.data.records import RecordReader
-from tfserve_export.scoring.read import ChunkReader
+from tfserve_export.predict.read import ChunkReader
 
 THREE, TEXT = Spec("float64", (None, 3)), Spec("string", (None,))
 

@@ -9,10 +9,10 @@ import tensorflow as tf
 
 from support import messages, meta_graph, random, save_frozen, served, v1
 from tfserve_export import CheckFailed, InputError
+from tfserve_export.artefacts.savedmodel.sample import judge_reply
 from tfserve_export.core import layout
 from tfserve_export.passes.lossy import bfloat16
 from tfserve_export.proof import processor
-from tfserve_export.savedmodel.sample import judge_reply
 from tfserve_export.signature.heads import top_k
 
 BFLOAT16 = "optimize=bfloat16"

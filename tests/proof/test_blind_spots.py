@@ -10,10 +10,10 @@ import tensorflow as tf
 
 from support import messages, random, save_model, served, v1
 from tfserve_export import CheckFailed
+from tfserve_export.artefacts.savedmodel import write
 from tfserve_export.passes.exact import recurrent
 from tfserve_export.passes.exact.recurrent.steps import STEPS_IN_A_TURN, Stepper
 from tfserve_export.proof import prove
-from tfserve_export.savedmodel import write
 
 LEFT_OUT = 'The pass "rewrite recurrent loops" was left out'
 

@@ -11,9 +11,9 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 from support import FIXTURES, rows, save_model, v1, variable
+from tfserve_export.artefacts.savedmodel import platforms
+from tfserve_export.artefacts.savedmodel.api import predict_request
 from tfserve_export.graph import execute
-from tfserve_export.savedmodel import platforms
-from tfserve_export.savedmodel.api import predict_request
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import pytest
 from tfserve_export import InputError
 from tfserve_export.core.scores import Answer
 from tfserve_export.data.records import Record
-from tfserve_export.proof.scoring.classes import ClassScorer
+from tfserve_export.metrics.classes import ClassScorer
 
 
 def accuracy(labels, names):

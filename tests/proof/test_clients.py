@@ -10,8 +10,8 @@ import tensorflow as tf
 from support import FIXTURES, messages, rows, save_frozen, save_model
 from tfserve_export import CheckFailed
 from tfserve_export.core.tensors import CLASSIFY, PREDICT, REGRESS, Port, Signature
-from tfserve_export.proof.compatibility import changes
-from tfserve_export.savedmodel.contract import Contract
+from tfserve_export.releases.compatibility import changes
+from tfserve_export.releases.contract import Contract
 
 STRICT, ABC = "verify.compatible=true", "labels.names=[a,b,c]"
 MANIFEST = Path("exports/m/1/assets.extra/manifest.json")

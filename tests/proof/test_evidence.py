@@ -14,11 +14,11 @@ import tensorflow as tf
 
 from support import messages, random, rows, save_frozen, served, signature_of, v1
 from tfserve_export import CheckFailed
+from tfserve_export.artefacts.savedmodel.load import LoadedModel
 from tfserve_export.core.tolerance import Tolerance
-from tfserve_export.proof import evidence
-from tfserve_export.savedmodel.load import LoadedModel
 from tfserve_export.signature.inputs.tensor import OwnTensor
 from tfserve_export.sources.graph_reference import GraphReference
+from tfserve_export.study import evidence
 
 Y = {"outputs": {"y": "y"}}
 

@@ -9,7 +9,7 @@ import pytest
 import tensorflow as tf
 
 from support import asked, messages, random, repaired, save_model, served, v1
-from tfserve_export.graph.too_small import SizeCheck
+from tfserve_export.graph.analysis.too_small import SizeCheck
 
 KERNEL, TABLE, W = random(33, 4, seed=1) / 10, random(6, 4, seed=2), random(3, 3, seed=3) / 2
 SOUNDS, TAPS = random(3, 384) / 3, random(3, 3, 2)

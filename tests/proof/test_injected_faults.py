@@ -23,6 +23,7 @@ from support import (
     variable,
 )
 from tfserve_export import CheckFailed
+from tfserve_export.artefacts.savedmodel import write
 from tfserve_export.config.schema import OptimizeSection
 from tfserve_export.config.steps import Step
 from tfserve_export.graph.build import flat_graph
@@ -31,7 +32,6 @@ from tfserve_export.passes import passes_for
 from tfserve_export.passes.exact import spectral, winograd
 from tfserve_export.passes.manager import Pass
 from tfserve_export.proof import prove
-from tfserve_export.savedmodel import write
 from tfserve_export.signature.defaults import Defaults
 from tfserve_export.signature.heads import (
     binary,

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from support import asked, rows, save_model
-from tfserve_export.proof.scoring.order import better_order
+from tfserve_export.metrics.order import better_order
 
 NAMES = [*"abcdefghi", "sea lion"]
 

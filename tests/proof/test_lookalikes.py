@@ -11,8 +11,8 @@ from tokenizers import BertWordPieceTokenizer
 from support import asked, messages, random, save_model, served, v1
 from tfserve_export import InputError
 from tfserve_export.config.schema import InputSection
-from tfserve_export.data.tokeniser_settings import tokeniser_settings
-from tfserve_export.signature.wordpiece import WordPiece
+from tfserve_export.signature.tokenisers.settings import tokeniser_settings
+from tfserve_export.signature.tokenisers.wordpiece import WordPiece
 
 X, W = random(4, 3), random(3, 5, seed=1)
 MEAN = ["output=embedding", "output.pool=mean"]

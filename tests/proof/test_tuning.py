@@ -9,8 +9,8 @@ import tensorflow as tf
 
 from support import ops_in, random, save_frozen, v1
 from tfserve_export import InputError
-from tfserve_export.proof import tuning
-from tfserve_export.savedmodel.manifest import read_manifest
+from tfserve_export.artefacts.manifest import read_manifest
+from tfserve_export.search import tuning
 
 pytestmark = pytest.mark.slow
 

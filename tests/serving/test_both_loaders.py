@@ -9,9 +9,9 @@ import pytest
 import tensorflow as tf
 
 from support import ROOT, random, rows, save_model, served, v1
+from tfserve_export.artefacts.savedmodel.api import to_examples
+from tfserve_export.artefacts.savedmodel.warmup import recorded_requests
 from tfserve_export.core import layout
-from tfserve_export.savedmodel.api import to_examples
-from tfserve_export.savedmodel.warmup import recorded_requests
 
 WORDS = np.array([b"teal", b"unknown", b"ochre"], object)
 

@@ -9,9 +9,9 @@ import pytest
 
 from support import FIXTURES
 from support.preview import preview
+from tfserve_export.artefacts.savedmodel.load import LoadedModel
 from tfserve_export.core.errors import InputError
 from tfserve_export.data.codec import RequestError
-from tfserve_export.savedmodel.load import LoadedModel
 from tfserve_export.serving import predictors
 
 

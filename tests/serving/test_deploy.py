@@ -15,8 +15,8 @@ from support import FIXTURES
 from support.vertex_stand_in import DROPPED, REPLY_LOST, SILENT, Refusal, require, stand_in
 from tfserve_export.core import layout
 from tfserve_export.core.errors import InputError
-from tfserve_export.serving import vertex_api, vertex_replay
-from tfserve_export.serving.vertex_traffic import scaled
+from tfserve_export.deploy import vertex_api, vertex_replay
+from tfserve_export.deploy.vertex_traffic import scaled
 
 WHERE = ("--project", "p", "--region", "r", "--bucket", "gs://my-bucket/models")
 EARLIER = {"1": 67, "2": 33}

@@ -21,8 +21,8 @@ from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServic
 
 from support import FIXTURES, encoded, golden, picture, served
 from support.preview import MAX_REQUEST_BYTES, preview
+from tfserve_export.artefacts.savedmodel.api import predict_request
 from tfserve_export.data.codec import outer_lengths
-from tfserve_export.savedmodel.api import predict_request
 from tfserve_export.serving import repository
 
 MODELS = FIXTURES / "rest/models"

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 import tensorflow as tf
 
+from tfserve_export.artefacts.savedmodel.platforms import platform_rules
+from tfserve_export.artefacts.savedmodel.read import read_saved_model
 from tfserve_export.config.schema import ServingSection, TargetSection
 from tfserve_export.core.tensors import PREDICT, Port, Signature
-from tfserve_export.savedmodel.platforms import platform_rules
-from tfserve_export.savedmodel.read import read_saved_model
 from tfserve_export.serving.batching import batching_finding
 from tfserve_export.serving.server_files import image_tag, write_server_files
 

@@ -14,8 +14,8 @@ from tokenizers import BertWordPieceTokenizer
 from support import asked, messages, random, save_model, served, signature_of, v1
 from tfserve_export import CheckFailed, InputError
 from tfserve_export.config.schema import InputSection
-from tfserve_export.data.tokeniser_settings import FRAMINGS, TokeniserSettings, tokeniser_settings
-from tfserve_export.signature.wordpiece import WordPiece
+from tfserve_export.signature.tokenisers.settings import FRAMINGS, TokeniserSettings, tokeniser_settings
+from tfserve_export.signature.tokenisers.wordpiece import WordPiece
 
 LETTERS = [*"abcdefghijklmnopqrstuvwxyzßéA東京ᄒ", *"ΟΔΣΩΣ".lower(), "\N{HANGUL JUNGSEONG A}"]
 VOCABULARY = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "the", "cat", "un", "##able", "creme", "The", *"!,.'$¿"]

@@ -3,7 +3,7 @@
 from dataclasses import fields, replace
 
 from tfserve_export import Export
-from tfserve_export.savedmodel.manifest import write_manifest
+from tfserve_export.artefacts.manifest import write_manifest
 
 FILES = "saved_model.pb", "variables/variables.index", "variables/variables.data-00000-of-00001", "assets/words.txt"
 _REPORT = replace(

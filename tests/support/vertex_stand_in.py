@@ -17,8 +17,8 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 import google_crc32c
 
+from tfserve_export.artefacts.savedmodel.load import LoadedModel
 from tfserve_export.data import predict_json
-from tfserve_export.savedmodel.load import LoadedModel
 
 PARENT = "projects/123/locations/r"  # the service answers with the project's number, not its ID
 IMAGE = re.compile(r"[a-z0-9.-]+(/[a-z0-9._-]+)+(:[\w.-]+)?(@sha256:\w+)?")

@@ -2,6 +2,7 @@
 
 import argparse
 
+from tfserve_export.artefacts.manifest import read_manifest
 from tfserve_export.cli.options import parser_for, positive
 from tfserve_export.cli.terminal import progress, say, section, show_findings, show_json
 from tfserve_export.config.schema import TargetSection
@@ -10,9 +11,8 @@ from tfserve_export.core.errors import CheckFailed
 from tfserve_export.core.extras import needs_extra
 from tfserve_export.core.findings import Finding, error, has_errors
 from tfserve_export.core.paths import local_path
-from tfserve_export.savedmodel.manifest import read_manifest
+from tfserve_export.deploy.vertex_plan import DeploymentPlan
 from tfserve_export.serving.server_files import image_tag
-from tfserve_export.serving.vertex_plan import DeploymentPlan
 
 
 def main(arguments: list[str]) -> int:
@@ -23,7 +23,7 @@ def main(arguments: list[str]) -> int:
         findings = _checked(plan)
         if not options.dry_run:
             with needs_extra("vertex"):
-                from tfserve_export.serving.vertex import Deployment
+                from tfserve_export.deploy.vertex import Deployment
             deployment = Deployment(plan, show_stage, options.timeout, options.stand_in)
             findings.append(deployment.run())
     if options.dry_run:
@@ -81,8 +81,8 @@ def _plan(options: argparse.Namespace) -> DeploymentPlan:
 
 
 def _checked(plan: DeploymentPlan) -> list[Finding]:
+    from tfserve_export.artefacts.savedmodel.platforms import MAX_REQUEST_BYTES
     from tfserve_export.proof.examine import check
-    from tfserve_export.savedmodel.platforms import MAX_REQUEST_BYTES
 
     release = plan.server_version and image_tag(plan.server_version)  # an old manifest may name one that never was
     findings = check(plan.folder, TargetSection(platform="vertex", version=release))[plan.folder]

@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
+from tfserve_export.artefacts.manifest import read_manifest
+from tfserve_export.artefacts.savedmodel.sample import judge_reply, read_sample_request
 from tfserve_export.cli.options import parser_for, positive
 from tfserve_export.cli.terminal import console, load_tensorflow, printable, say, short, show_findings, show_json
 from tfserve_export.core import layout
@@ -25,11 +27,9 @@ from tfserve_export.data.codec import RequestError
 from tfserve_export.data.predict_json import read_predict, write_predict
 from tfserve_export.data.records import RecordReader
 from tfserve_export.data.skipped import Skipped, skipped_text
-from tfserve_export.savedmodel.manifest import read_manifest
-from tfserve_export.savedmodel.sample import judge_reply, read_sample_request
-from tfserve_export.scoring.chunks import Chunk
-from tfserve_export.scoring.read import ChunkReader, usual_batch_size
-from tfserve_export.scoring.write import json_columns, require_writable, write_file
+from tfserve_export.predict.chunks import Chunk
+from tfserve_export.predict.read import ChunkReader, usual_batch_size
+from tfserve_export.predict.write import json_columns, require_writable, write_file
 
 if TYPE_CHECKING:
     from tfserve_export.serving.predictors import Predictor
@@ -48,10 +48,10 @@ def main(arguments: list[str]) -> int:
     if options.replay:
         return _replay(_predictor(path, options), layout.version_folder(path), as_json=options.json)
 
-    from tfserve_export.savedmodel.promises import Promises
-    from tfserve_export.savedmodel.read import chosen, read_saved_model
-    from tfserve_export.scoring.answer import Answerer
-    from tfserve_export.scoring.on_ray import answers_from_ray
+    from tfserve_export.artefacts.savedmodel.promises import Promises
+    from tfserve_export.artefacts.savedmodel.read import chosen, read_saved_model
+    from tfserve_export.predict.answer import Answerer
+    from tfserve_export.predict.on_ray import answers_from_ray
 
     # Settled once, since a version may be published meanwhile. A server does not say what its model promises.
     folder = layout.version_folder(path) if path.exists() or not options.url else None

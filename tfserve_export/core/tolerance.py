@@ -1,5 +1,6 @@
 """Whether two sets of answers are the same."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,6 +9,8 @@ from tfserve_export.core.phrases import shape_text
 from tfserve_export.core.tensors import Batch
 
 _ROW_SHARE = 0.1  # of rtol: the part of a row's largest value that rounding may leave in any other of its values
+_NUDGE_SIZE = 0.01  # of rtol: some sixteen roundings of a float32
+_COARSER_NUDGES = {"float16": 5, "bfloat16": 40}  # about one rounding
 BFLOAT16_SHARE = 0.1  # of an output's range: an answer that bfloat16 moves further counts as another one
 
 
@@ -60,6 +63,18 @@ class Tolerance:
                 tied[:, :-1] |= close
                 tied[:, 1:] |= close
         return tied
+
+
+@dataclass(frozen=True)
+class Standard:
+    """What counts as the same."""
+
+    tolerance: Tolerance
+    float_types: Collection[str] = ()  # the 16-bit ones that the model computes in
+
+    @property
+    def nudge_size(self) -> float:
+        return self.tolerance.rtol * max([_NUDGE_SIZE, *(_COARSER_NUDGES.get(each, 0) for each in self.float_types)])
 
 
 def is_float(values: np.ndarray) -> bool:

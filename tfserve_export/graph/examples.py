@@ -10,10 +10,10 @@ import numpy as np
 import tensorflow as tf
 
 from tfserve_export.core.tensors import Batch, Port, is_finite, row_count, take
+from tfserve_export.graph.analysis.hints import implied_shape
+from tfserve_export.graph.analysis.sizing import USUAL_SIZE, Sizes
 from tfserve_export.graph.execute import RUN_ERRORS, reason
 from tfserve_export.graph.graph import Graph
-from tfserve_export.graph.hints import implied_shape
-from tfserve_export.graph.sizing import USUAL_SIZE, Sizes
 from tfserve_export.graph.strings import PLAIN_WORDS, StringMaker
 
 ROWS = 5

@@ -11,9 +11,9 @@ from tensorflow.core.framework.node_def_pb2 import NodeDef
 
 from tfserve_export.core.memory import on_own_pages
 from tfserve_export.core.tensors import Port, Shape
+from tfserve_export.graph.analysis.hints import implied_shape
 from tfserve_export.graph.batching import Batching
 from tfserve_export.graph.graph import Graph
-from tfserve_export.graph.hints import implied_shape
 from tfserve_export.graph.nodes import attr, node_name
 
 SETUP_DONE = "setup_done"

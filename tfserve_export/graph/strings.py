@@ -9,10 +9,10 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
+from tfserve_export.graph.analysis.parsers import first_parser, parsed_features
+from tfserve_export.graph.analysis.sizing import Sizes
 from tfserve_export.graph.graph import Graph
 from tfserve_export.graph.nodes import attr
-from tfserve_export.graph.parsers import first_parser, parsed_features
-from tfserve_export.graph.sizing import Sizes
 
 PLAIN_WORDS = (b"the", b"a", b"good", b"bad", b"one", b"two", b"red", b"cat")
 _IMAGE_DECODERS = {"DecodeJpeg", "DecodePng", "DecodeImage", "DecodeAndCropJpeg"}

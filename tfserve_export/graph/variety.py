@@ -8,10 +8,10 @@ import numpy as np
 import tensorflow as tf
 
 from tfserve_export.core.tensors import Batch, Port
+from tfserve_export.graph.analysis.expectations import first_scaling, id_limit, known_keys
+from tfserve_export.graph.analysis.sizing import Sizes
 from tfserve_export.graph.examples import InputMaker
-from tfserve_export.graph.expectations import first_scaling, id_limit, known_keys
 from tfserve_export.graph.network import Network
-from tfserve_export.graph.sizing import Sizes
 from tfserve_export.graph.strings import PLAIN_WORDS
 
 COUNT = 18  # every input gets this many, so that those of several inputs line up

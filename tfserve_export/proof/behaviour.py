@@ -2,6 +2,9 @@
 
 from collections.abc import Iterator
 
+from tfserve_export.artefacts.savedmodel.load import LoadedModel
+from tfserve_export.artefacts.savedmodel.read import REEXPORT
+from tfserve_export.artefacts.savedmodel.warmup import replay_warmup
 from tfserve_export.core.findings import Finding, error, ok, warning
 from tfserve_export.core.memory import return_free_memory
 from tfserve_export.core.phrases import counted, listing, shape_text
@@ -10,9 +13,6 @@ from tfserve_export.core.tolerance import Tolerance
 from tfserve_export.data.codec import RequestError, is_text
 from tfserve_export.graph.examples import NothingRuns, Trial
 from tfserve_export.graph.graph import Graph
-from tfserve_export.savedmodel.load import LoadedModel
-from tfserve_export.savedmodel.read import REEXPORT
-from tfserve_export.savedmodel.warmup import replay_warmup
 
 
 def behaviour(

@@ -4,20 +4,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from tfserve_export.artefacts.savedmodel.load import LoadedModel
+from tfserve_export.artefacts.savedmodel.write import Servable
 from tfserve_export.core.findings import Finding, error, ok, warning
 from tfserve_export.core.phrases import counted, listing
 from tfserve_export.core.tensors import Batch, each_row, shapes_of
+from tfserve_export.core.tolerance import Standard
 from tfserve_export.graph.examples import ROWS
 from tfserve_export.graph.execute import Runner
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.reference import NetworkReference
 from tfserve_export.passes.manager import REPORT_IT, Pass, run_passes
 from tfserve_export.passes.repair.precision import compute_in_float32, narrow_types
-from tfserve_export.proof.compare import Claim, Replies, Standard, Verdict, compare
-from tfserve_export.proof.evidence import Evidence
-from tfserve_export.savedmodel.load import LoadedModel
-from tfserve_export.savedmodel.write import Servable
+from tfserve_export.proof.compare import Claim, Replies, Verdict, compare
 from tfserve_export.signature.interface import Interface
+from tfserve_export.study.evidence import Evidence
 
 
 @dataclass(frozen=True)

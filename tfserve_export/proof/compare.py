@@ -8,19 +8,17 @@ import numpy as np
 
 from tfserve_export.core.phrases import counted
 from tfserve_export.core.tensors import Batch, joined, take
-from tfserve_export.core.tolerance import Tolerance, form_faults, gap, is_float
+from tfserve_export.core.tolerance import Standard, Tolerance, form_faults, gap, is_float
 from tfserve_export.data.codec import RequestError
 from tfserve_export.graph.batching import Batching
 from tfserve_export.graph.examples import ROWS
 from tfserve_export.graph.execute import RUN_ERRORS, reason
-from tfserve_export.proof.evidence import Evidence, Example
+from tfserve_export.study.evidence import Evidence, Example
 
 _ROWS_AT_EACH_SIZE = 32  # the largest batch size takes all of them
 _TIE_BREAKS = 32  # each has an even chance to turn a tie
 _JUMP = 4  # times the tolerance: a value that moves this far is another one, picked in its place
 _NUDGES = 8
-_NUDGE_SIZE = 0.01  # of rtol: some sixteen roundings of a float32
-_COARSER_NUDGES = {"float16": 5, "bfloat16": 40}  # about one rounding
 _NOISE_FACTOR = 8  # a few nudges say only roughly how far rounding can reach
 
 
@@ -32,18 +30,6 @@ class Claim:
     ask: Callable[[Batch], Batch]
     expected: Callable[[Batch, Batch], Batch]  # from a request, and the source's answers to it
     selects: bool = False  # whether it picks among values, so that a tie can move floats too
-
-
-@dataclass(frozen=True)
-class Standard:
-    """What counts as the same."""
-
-    tolerance: Tolerance
-    float_types: Collection[str] = ()  # the 16-bit ones that the model computes in
-
-    @property
-    def nudge_size(self) -> float:
-        return self.tolerance.rtol * max([_NUDGE_SIZE, *(_COARSER_NUDGES.get(each, 0) for each in self.float_types)])
 
 
 @dataclass

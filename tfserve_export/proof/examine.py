@@ -5,6 +5,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from tfserve_export.artefacts.savedmodel.folder import folder_rules
+from tfserve_export.artefacts.savedmodel.load import LoadedModel
+from tfserve_export.artefacts.savedmodel.platforms import platform_rules
+from tfserve_export.artefacts.savedmodel.promises import Promises
+from tfserve_export.artefacts.savedmodel.read import read_saved_model
+from tfserve_export.artefacts.savedmodel.rules import model_rules
+from tfserve_export.artefacts.savedmodel.warmup import recorded_requests
 from tfserve_export.config.schema import TargetSection
 from tfserve_export.core import layout
 from tfserve_export.core.errors import CheckFailed, InputError
@@ -15,13 +22,6 @@ from tfserve_export.data.records import RecordReader, first_samples, stacked
 from tfserve_export.graph.examples import ROWS
 from tfserve_export.graph.screen import ops_of_the_server_alone, unknown_ops
 from tfserve_export.proof.behaviour import behaviour
-from tfserve_export.savedmodel.folder import folder_rules
-from tfserve_export.savedmodel.load import LoadedModel
-from tfserve_export.savedmodel.platforms import platform_rules
-from tfserve_export.savedmodel.promises import Promises
-from tfserve_export.savedmodel.read import read_saved_model
-from tfserve_export.savedmodel.rules import model_rules
-from tfserve_export.savedmodel.warmup import recorded_requests
 
 
 @dataclass(frozen=True)

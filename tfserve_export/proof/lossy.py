@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tfserve_export.artefacts.savedmodel.load import LoadedModel
+from tfserve_export.artefacts.savedmodel.ranked import best_of_either
 from tfserve_export.config.schema import VerifySection
 from tfserve_export.core.findings import Finding, error, ok, warning
 from tfserve_export.core.phrases import counted
@@ -14,10 +16,8 @@ from tfserve_export.core.tensors import DEFAULT_SIGNATURE, Batch, joined, take
 from tfserve_export.core.tolerance import BFLOAT16_SHARE, gap, is_float
 from tfserve_export.data.codec import RequestError
 from tfserve_export.graph.examples import ROWS
-from tfserve_export.proof.evidence import Evidence, Example
-from tfserve_export.savedmodel.load import LoadedModel
-from tfserve_export.savedmodel.ranked import best_of_either
 from tfserve_export.signature.interface import Interface
+from tfserve_export.study.evidence import Evidence, Example
 
 _MAX_CHANGED = 0.05  # of the answers, rounded up: the limit on bfloat16 where the recipe sets none
 _NEAR_TIE = 0.02  # of an output's range

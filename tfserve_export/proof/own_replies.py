@@ -16,16 +16,16 @@ from tfserve_export.core.errors import InputError
 from tfserve_export.core.findings import Finding, error, ok
 from tfserve_export.core.phrases import counted, listing, shape_text
 from tfserve_export.core.tensors import Batch, is_finite
-from tfserve_export.core.tolerance import gap, is_float
+from tfserve_export.core.tolerance import Standard, gap, is_float
 from tfserve_export.data import codec
 from tfserve_export.data.recorded import UNNAMED, read_recorded, reply_arrays
 from tfserve_export.data.records import stacked
-from tfserve_export.proof.compare import Claim, Mismatch, Standard, disagreements
-from tfserve_export.proof.evidence import Evidence, Example
-from tfserve_export.proof.examples import Query
+from tfserve_export.proof.compare import Claim, Mismatch, disagreements
 from tfserve_export.proof.likely_stage import likely_stage
 from tfserve_export.signature.interface import Interface
 from tfserve_export.sources.user_code import resolved, running
+from tfserve_export.study.evidence import Evidence, Example
+from tfserve_export.study.examples import Query
 
 _SECONDS = 20  # for the user's function on the samples, and again on the made-up rows
 _AT_LEAST = 8  # of each, however long they take

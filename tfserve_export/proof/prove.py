@@ -6,34 +6,35 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from tfserve_export.artefacts.savedmodel.bench import measure
+from tfserve_export.artefacts.savedmodel.load import LoadedModel
+from tfserve_export.artefacts.savedmodel.merge import merged
+from tfserve_export.artefacts.savedmodel.promises import Promises
+from tfserve_export.artefacts.savedmodel.read import read_saved_model
+from tfserve_export.artefacts.savedmodel.sample import write_sample
+from tfserve_export.artefacts.savedmodel.stored import wrongly_stored
+from tfserve_export.artefacts.savedmodel.warmup import write_warmup
+from tfserve_export.artefacts.savedmodel.widen import widened
+from tfserve_export.artefacts.savedmodel.write import Servable, write_saved_model
 from tfserve_export.config.schema import OptimizeSection, ServingSection, TargetSection, VerifySection
 from tfserve_export.core import layout
 from tfserve_export.core.errors import CheckFailed
 from tfserve_export.core.findings import Finding, error, has_errors, warning
 from tfserve_export.core.phrases import listing
 from tfserve_export.core.tensors import DEFAULT_SIGNATURE, Batch, is_finite, joined
+from tfserve_export.core.tolerance import Standard
 from tfserve_export.graph.execute import reason
 from tfserve_export.graph.network import SequenceTrials
+from tfserve_export.metrics.accuracy import sample_findings
 from tfserve_export.passes.manager import REPORT_IT, PassManager
-from tfserve_export.proof.accuracy import sample_findings
 from tfserve_export.proof.candidate import Candidate, network_faults
-from tfserve_export.proof.compare import Replies, Standard
-from tfserve_export.proof.evidence import Evidence, Example
+from tfserve_export.proof.compare import Replies
 from tfserve_export.proof.examine import examine
 from tfserve_export.proof.lossy import bfloat16_effect, lossy_effect
 from tfserve_export.proof.processor import bfloat16_speed
-from tfserve_export.proof.sequences import with_sequences_tried
-from tfserve_export.savedmodel.bench import measure
-from tfserve_export.savedmodel.load import LoadedModel
-from tfserve_export.savedmodel.merge import merged
-from tfserve_export.savedmodel.promises import Promises
-from tfserve_export.savedmodel.read import read_saved_model
-from tfserve_export.savedmodel.sample import write_sample
-from tfserve_export.savedmodel.stored import wrongly_stored
-from tfserve_export.savedmodel.warmup import write_warmup
-from tfserve_export.savedmodel.widen import widened
-from tfserve_export.savedmodel.write import Servable, write_saved_model
 from tfserve_export.signature.interface import Interface
+from tfserve_export.study.evidence import Evidence, Example
+from tfserve_export.study.sequences import with_sequences_tried
 
 _TIMING_SECONDS = 0.15
 _CHECKS_THAT_A_PASS_CAN_FAIL = {"load", "request", "rows", "repeat", "parity", "warm-up"}

@@ -8,10 +8,10 @@ from typing import Any
 from tfserve_export.config.schema import Config
 from tfserve_export.core import layout
 from tfserve_export.core.errors import ExportError, InputError
-from tfserve_export.proof.compatibility import Change, changes
+from tfserve_export.releases.compatibility import Change, changes
+from tfserve_export.releases.contract import Contract
 from tfserve_export.releases.drift import Drift, drift
 from tfserve_export.releases.weights import WeightChanges, listed_changes, stored_changes
-from tfserve_export.savedmodel.contract import Contract
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,10 @@ from tfserve_export.core.tensors import DEFAULT_SIGNATURE, Batch, each_row
 from tfserve_export.core.tolerance import gap, is_float
 from tfserve_export.data.codec import RequestError
 from tfserve_export.data.records import Record, RecordReader, in_batches, sound_records, stacked
-from tfserve_export.savedmodel.contract import Contract
+from tfserve_export.releases.contract import Contract
 
 if TYPE_CHECKING:
-    from tfserve_export.savedmodel.load import LoadedModel
+    from tfserve_export.artefacts.savedmodel.load import LoadedModel
 
 _BATCH = 32
 _UNRANKED = "/unranked"  # after the alias of ranked scores, names all of them by class
@@ -79,7 +79,7 @@ class Tally:
 
 def drift(old: Path, new: Path, before: Contract, after: Contract, samples: Path | None) -> Drift:
     """Of serving_default. Without `samples`, on the requests that are stored with the versions."""
-    from tfserve_export.savedmodel.load import LoadedModel
+    from tfserve_export.artefacts.savedmodel.load import LoadedModel
 
     if not all(DEFAULT_SIGNATURE in each.signatures for each in (before, after)):
         raise InputError(f"both versions need a signature called {DEFAULT_SIGNATURE}.")
@@ -122,7 +122,7 @@ def _order_of_classes(before: Contract, after: Contract) -> list[int] | None:
 
 def _comparable(tally: Tally, first: Batch, second: Batch, order: list[int] | None) -> tuple[np.ndarray, np.ndarray]:
     """One output of each version, with ranked scores lined up by class."""
-    from tfserve_export.savedmodel.ranked import best_of_either
+    from tfserve_export.artefacts.savedmodel.ranked import best_of_either
 
     old, new = first.get(tally.old + _UNRANKED), second.get(tally.new + _UNRANKED)
     if old is None or new is None or old.shape != new.shape:
@@ -162,7 +162,7 @@ def _best_classes(before: Contract, first: Batch, after: Contract, second: Batch
 
 def _replies(model: "LoadedModel", contract: Contract, samples: Path, which: str) -> Iterator[Batch]:
     """Each version reads the samples in its own way, so files can be compared across a renamed input."""
-    from tfserve_export.savedmodel.promises import Promises
+    from tfserve_export.artefacts.savedmodel.promises import Promises
 
     signature = model.signatures[DEFAULT_SIGNATURE]
     config = contract.manifest.config if contract.manifest else None
@@ -204,7 +204,7 @@ def _stored_replies(one: "LoadedModel", other: "LoadedModel") -> Iterator[tuple[
 
 
 def _stored_rows(model: "LoadedModel") -> list[Batch]:
-    from tfserve_export.savedmodel.warmup import recorded_requests
+    from tfserve_export.artefacts.savedmodel.warmup import recorded_requests
 
     recorded = recorded_requests(model.folder).get(DEFAULT_SIGNATURE)
     if recorded and len({len(values) for values in recorded.values()}) == 1:

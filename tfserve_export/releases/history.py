@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
 
+from tfserve_export.artefacts.manifest import write_manifest
 from tfserve_export.core import layout
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.paths import Place
@@ -16,7 +17,6 @@ from tfserve_export.releases.integrity import folder_fault, listed_fault, stored
 from tfserve_export.releases.labels import ModelConfigFile
 from tfserve_export.releases.running import RunningServer
 from tfserve_export.releases.store import Finish, VersionStore
-from tfserve_export.savedmodel.manifest import write_manifest
 
 
 @dataclass(frozen=True)

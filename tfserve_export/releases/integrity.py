@@ -6,11 +6,11 @@ Each function returns the reason why it is not, or None.
 import re
 from pathlib import Path
 
+from tfserve_export.artefacts.manifest import FileRecord, recorded_files
 from tfserve_export.core import layout
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.paths import Place
 from tfserve_export.releases.store import VersionStore
-from tfserve_export.savedmodel.manifest import FileRecord, recorded_files
 
 _SHARD = re.compile(r"variables/variables\.data-\d+-of-(?P<count>\d+)")
 _INDEX = f"{layout.VARIABLES.as_posix()}.index"

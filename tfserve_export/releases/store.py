@@ -6,13 +6,13 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 
+from tfserve_export.artefacts.manifest import parse_manifest
 from tfserve_export.core import layout
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.paths import Place
 from tfserve_export.core.phrases import listing
 from tfserve_export.core.report import Export
 from tfserve_export.releases.labels import ModelConfigFile
-from tfserve_export.savedmodel.manifest import parse_manifest
 
 Finish = Callable[[int], None]  # writes the files that hold a version's number, and may be called again with another
 Afterwards = Callable[[int], None]  # runs once the version is published, before the lock is given up

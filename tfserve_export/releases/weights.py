@@ -91,9 +91,9 @@ def _stored(folder: Path) -> Iterator[dict[str, StoredTensor]]:
     """Its numeric variables and the constants of its graph that may be weights, each read when it is asked for."""
     import tensorflow as tf
 
+    from tfserve_export.artefacts.savedmodel.read import read_saved_model
     from tfserve_export.graph.execute import reason
     from tfserve_export.graph.nodes import node_name
-    from tfserve_export.savedmodel.read import read_saved_model
 
     saved, tensors = read_saved_model(folder), {}
     assignments = saved.graph.of_type("Assign", "AssignVariableOp") if saved.has_variables else []

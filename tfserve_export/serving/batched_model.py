@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from tfserve_export.artefacts.savedmodel.load import LoadedModel
+from tfserve_export.artefacts.savedmodel.read import SavedModel
 from tfserve_export.config.schema import ServingSection
 from tfserve_export.core.tensors import DEFAULT_SIGNATURE, Batch, joined, take
 from tfserve_export.data.codec import RequestError
-from tfserve_export.savedmodel.load import LoadedModel
-from tfserve_export.savedmodel.read import SavedModel
 
 
 @dataclass

@@ -16,14 +16,14 @@ from tensorflow_serving.apis.get_model_metadata_pb2 import GetModelMetadataReque
 from tensorflow_serving.apis.model_pb2 import ModelSpec
 from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServiceStub
 
+from tfserve_export.artefacts.savedmodel import api
+from tfserve_export.artefacts.savedmodel.load import LoadedModel
+from tfserve_export.artefacts.savedmodel.read import chosen, read_signatures
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.tensors import Batch, Signature, take
 from tfserve_export.data import codec
 from tfserve_export.data.codec import RequestError
 from tfserve_export.data.predict_json import write_request
-from tfserve_export.savedmodel import api
-from tfserve_export.savedmodel.load import LoadedModel
-from tfserve_export.savedmodel.read import chosen, read_signatures
 
 _TIMEOUT_SECONDS = 120
 _PAUSES_SECONDS = (0.5, 1, 2, 4, 8)

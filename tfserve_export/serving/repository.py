@@ -11,15 +11,15 @@ from tensorflow_serving.apis.get_model_metadata_pb2 import GetModelMetadataRespo
 from tensorflow_serving.apis.get_model_status_pb2 import GetModelStatusResponse
 from tensorflow_serving.config.model_server_config_pb2 import ModelConfig
 
+from tfserve_export.artefacts.savedmodel.load import LoadedModel
+from tfserve_export.artefacts.savedmodel.read import read_saved_model
+from tfserve_export.artefacts.savedmodel.warmup import replay_warmup
 from tfserve_export.config.schema import ServingSection
 from tfserve_export.core import layout
 from tfserve_export.core.errors import ExportError, InputError
 from tfserve_export.data.codec import RequestError
 from tfserve_export.releases import store_at
 from tfserve_export.releases.labels import ModelConfigFile, chosen_by
-from tfserve_export.savedmodel.load import LoadedModel
-from tfserve_export.savedmodel.read import read_saved_model
-from tfserve_export.savedmodel.warmup import replay_warmup
 from tfserve_export.serving.batched_model import BatchedModel
 from tfserve_export.serving.loading import USUAL_LOADING, Loading, why_incomplete
 

@@ -17,9 +17,9 @@ from starlette.routing import Route
 from tensorflow_serving.apis.classification_pb2 import ClassificationRequest
 from tensorflow_serving.apis.regression_pb2 import RegressionRequest
 
+from tfserve_export.artefacts.savedmodel import api
 from tfserve_export.data import codec, predict_json
 from tfserve_export.data.codec import RequestError
-from tfserve_export.savedmodel import api
 from tfserve_export.serving import example_json
 from tfserve_export.serving.limits import TOO_LARGE, RequestLimits
 from tfserve_export.serving.repository import Repository

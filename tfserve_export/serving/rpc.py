@@ -10,10 +10,10 @@ import grpc
 from tensorflow_serving.apis import model_service_pb2_grpc, prediction_service_pb2_grpc
 from tensorflow_serving.apis.predict_pb2 import PredictRequest
 
+from tfserve_export.artefacts.savedmodel import api
+from tfserve_export.artefacts.savedmodel.load import LoadedModel
 from tfserve_export.core.errors import InputError
 from tfserve_export.data.codec import RequestError
-from tfserve_export.savedmodel import api
-from tfserve_export.savedmodel.load import LoadedModel
 from tfserve_export.serving.limits import TOO_LARGE, RequestLimits
 from tfserve_export.serving.repository import Repository, Served
 

@@ -7,6 +7,8 @@ from typing import TypeVar
 import numpy as np
 import tensorflow as tf
 
+from tfserve_export.artefacts.savedmodel.api import to_examples
+from tfserve_export.artefacts.savedmodel.write import Servable
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.masks import with_masks_read
 from tfserve_export.core.phrases import listing
@@ -26,8 +28,6 @@ from tfserve_export.core.tensors import (
 )
 from tfserve_export.graph.build import Tensors, capture, embed, flat_graph, op_name, placeholders, port
 from tfserve_export.graph.network import Network
-from tfserve_export.savedmodel.api import to_examples
-from tfserve_export.savedmodel.write import Servable
 from tfserve_export.signature.heads.base import Head
 from tfserve_export.signature.request import Request
 from tfserve_export.signature.tokens import REAL, Tokens

@@ -11,15 +11,15 @@ from tfserve_export.core.errors import InputError
 from tfserve_export.core.findings import Finding, ok
 from tfserve_export.core.questions import Question
 from tfserve_export.core.scores import Activation, Loss
-from tfserve_export.graph.bounds import bounds_of
-from tfserve_export.graph.network import Network
-from tfserve_export.graph.provenance import (
+from tfserve_export.graph.analysis.bounds import bounds_of
+from tfserve_export.graph.analysis.provenance import (
     choices_behind,
     follows_from_indices,
     holds_indices,
     last_op,
     may_be_a_cosine,
 )
+from tfserve_export.graph.network import Network
 
 _LINEAR_LAYERS = ("BiasAdd", "MatMul", "Conv2D")
 _SLACK = 1e-4  # for rounding, and for the epsilon that some add to keep a logarithm finite

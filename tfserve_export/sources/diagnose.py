@@ -14,8 +14,8 @@ from tfserve_export.config.schema import InputSection
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.phrases import listing, shape_text, yaml_text
 from tfserve_export.core.tensors import Shape
+from tfserve_export.graph.analysis.sizing import reshaped_batch_sizes
 from tfserve_export.graph.network import Network
-from tfserve_export.graph.sizing import reshaped_batch_sizes
 from tfserve_export.sources.source import Source
 
 _SEARCH_RADIUS = 40  # pixels around the estimated image size; a little over the total stride of common networks

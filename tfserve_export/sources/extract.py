@@ -15,13 +15,13 @@ from tfserve_export.core.phrases import counted, listing, recipe_advice, yaml_te
 from tfserve_export.core.questions import Question
 from tfserve_export.core.tensors import LENGTHS
 from tfserve_export.graph import dropout
+from tfserve_export.graph.analysis.switches import by_effect, serving_values
 from tfserve_export.graph.branches import with_branches_resolved
 from tfserve_export.graph.cut import before_binding, bound
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.nodes import node_name
 from tfserve_export.graph.randomness import draws_from_a_moving_seed, stateful_draws
 from tfserve_export.graph.screen import PIPELINE, refusals
-from tfserve_export.graph.switches import by_effect, serving_values
 from tfserve_export.graph.updates import without_updates
 from tfserve_export.sources.candidates import aliases_for, find_candidates, needs_of
 from tfserve_export.sources.keras.screen import NeedsCode

@@ -12,11 +12,11 @@ from itertools import chain
 import numpy as np
 
 from tfserve_export.core.tensors import Batch, cycled, take
+from tfserve_export.graph.analysis.stretch import ever_larger, free_axes
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.rows.interpreter import CannotFollow, Interpreter
 from tfserve_export.graph.rows.marks import ANY_ROW, WHOLE_BATCH, Marked, row_marks
 from tfserve_export.graph.rows.sides import Forced, Sides, Site
-from tfserve_export.graph.stretch import ever_larger, free_axes
 
 _FREE_SIZES = 1, 3  # what differs between the shapes at these two is what depends on the batch size
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 import tensorflow as tf
 
+from tfserve_export.graph.analysis.hints import CONVOLUTIONS
 from tfserve_export.graph.batching import Batching
 from tfserve_export.graph.build import capture, embed, flat_graph, placeholders
 from tfserve_export.graph.cut import cut
 from tfserve_export.graph.execute import known_shapes
-from tfserve_export.graph.hints import CONVOLUTIONS
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.nodes import data_inputs, node_name
 from tfserve_export.passes.batch.edit import with_free_shapes

@@ -9,8 +9,8 @@ import tensorflow as tf
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
 from tfserve_export.core.tensors import Batch, Spec
+from tfserve_export.graph.analysis.hints import first_uses
 from tfserve_export.graph.build import splice
-from tfserve_export.graph.hints import first_uses
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.nodes import attr
 from tfserve_export.graph.reference import NetworkReference

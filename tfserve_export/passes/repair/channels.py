@@ -5,7 +5,7 @@ import tensorflow as tf
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
 from tfserve_export.core.phrases import counted
-from tfserve_export.graph.hints import CONVOLUTIONS
+from tfserve_export.graph.analysis.hints import CONVOLUTIONS
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.nodes import attr, data_inputs, node_name
 

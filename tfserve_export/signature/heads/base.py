@@ -14,9 +14,9 @@ from tfserve_export.core.questions import Question
 from tfserve_export.core.scores import Answer, Loss
 from tfserve_export.core.tensors import Batch
 from tfserve_export.core.tolerance import is_float
+from tfserve_export.graph.analysis.provenance import has_ancestor
 from tfserve_export.graph.build import Tensors
 from tfserve_export.graph.network import Network
-from tfserve_export.graph.provenance import has_ancestor
 from tfserve_export.signature.tokens import Tokens
 
 _KEYS_OF_ALL = {"kind", "of", "given", "activation", "heads", "labels"}

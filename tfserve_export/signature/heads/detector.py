@@ -10,7 +10,12 @@ from tfserve_export.core.phrases import listing, shape_text
 from tfserve_export.core.questions import Question
 from tfserve_export.core.scores import Activation
 from tfserve_export.core.tensors import Batch
-from tfserve_export.graph.provenance import axis_that_starts_with, follows_from_indices, has_ancestor, holds_indices
+from tfserve_export.graph.analysis.provenance import (
+    axis_that_starts_with,
+    follows_from_indices,
+    has_ancestor,
+    holds_indices,
+)
 from tfserve_export.signature.heads.base import HeadSettings, ModelOutputs
 from tfserve_export.signature.meaning import Meaning, activation_for, meaning_of, sums_to_one
 

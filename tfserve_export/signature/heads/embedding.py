@@ -11,9 +11,9 @@ from tfserve_export.core.phrases import listing, shape_text
 from tfserve_export.core.questions import Question
 from tfserve_export.core.scores import Answer
 from tfserve_export.core.tensors import LENGTHS, OWN_MASK, Batch
+from tfserve_export.graph.analysis.masks import marks_padding
+from tfserve_export.graph.analysis.provenance import channel_axis, has_ancestor, moves_the_last_axis
 from tfserve_export.graph.build import Tensors
-from tfserve_export.graph.masks import marks_padding
-from tfserve_export.graph.provenance import channel_axis, has_ancestor, moves_the_last_axis
 from tfserve_export.signature.heads.base import Head, HeadSettings, ModelOutputs
 from tfserve_export.signature.tokens import MASK_NAMES, REAL, SEGMENT_NAMES, Tokens
 

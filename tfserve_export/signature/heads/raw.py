@@ -6,8 +6,8 @@ import tensorflow as tf
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.scores import Answer
 from tfserve_export.core.tensors import Batch
+from tfserve_export.graph.analysis.provenance import choices_behind, holds_indices
 from tfserve_export.graph.build import Tensors
-from tfserve_export.graph.provenance import choices_behind, holds_indices
 from tfserve_export.signature.heads.base import Head, HeadSettings, ModelOutputs
 from tfserve_export.signature.heads.top_k import TopK
 from tfserve_export.signature.heads.vector import VectorHead

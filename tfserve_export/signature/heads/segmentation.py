@@ -13,8 +13,8 @@ from tfserve_export.core.questions import OpenQuestions, Question
 from tfserve_export.core.scores import Answer
 from tfserve_export.core.tensors import Batch
 from tfserve_export.core.tolerance import is_float
+from tfserve_export.graph.analysis.provenance import channel_axis, follows_from_indices, holds_indices
 from tfserve_export.graph.build import Tensors
-from tfserve_export.graph.provenance import channel_axis, follows_from_indices, holds_indices
 from tfserve_export.signature.heads.base import Head, HeadSettings, ModelOutputs
 from tfserve_export.signature.meaning import Meaning, meaning_of
 

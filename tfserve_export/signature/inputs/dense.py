@@ -11,10 +11,10 @@ from tfserve_export.config.schema import InputSection
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.questions import doubt
 from tfserve_export.core.tensors import Batch, Port, Spec, over_json
+from tfserve_export.graph.analysis.parsers import parsed_features, parser_of
 from tfserve_export.graph.build import Tensors
 from tfserve_export.graph.examples import ROWS
 from tfserve_export.graph.network import Network
-from tfserve_export.graph.parsers import parsed_features, parser_of
 from tfserve_export.graph.variety import Varied
 from tfserve_export.signature.inputs.base import Input, InputSettings, SingleInput, chosen_input, require_numbers
 from tfserve_export.signature.inputs.example_features import ExampleFeatures

@@ -6,18 +6,18 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import tensorflow as tf
 
+from tfserve_export.artefacts.savedmodel.api import to_examples
 from tfserve_export.config.schema import InputSection
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.phrases import listing
 from tfserve_export.core.tensors import Batch, Port, Spec, joined
+from tfserve_export.graph.analysis.expectations import known_keys
+from tfserve_export.graph.analysis.parsers import ParsedFeature
 from tfserve_export.graph.build import Tensors
 from tfserve_export.graph.examples import ROWS, InputMaker
-from tfserve_export.graph.expectations import known_keys
 from tfserve_export.graph.network import Network
-from tfserve_export.graph.parsers import ParsedFeature
 from tfserve_export.graph.strings import PLAIN_WORDS
 from tfserve_export.graph.variety import Varied
-from tfserve_export.savedmodel.api import to_examples
 from tfserve_export.signature.inputs.base import SingleInput
 
 _LISTS = {"float32": ("FloatList", "float_list"), "int64": ("Int64List", "int64_list")}

@@ -11,9 +11,9 @@ from tfserve_export.core.errors import InputError
 from tfserve_export.core.phrases import listing, shape_text
 from tfserve_export.core.questions import Question, doubt
 from tfserve_export.core.tensors import Batch, Spec
+from tfserve_export.graph.analysis.expectations import unflattened_shape
 from tfserve_export.graph.build import Tensors
 from tfserve_export.graph.examples import ROWS
-from tfserve_export.graph.expectations import unflattened_shape
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.strings import made_up_pixels
 from tfserve_export.graph.variety import Varied

@@ -11,18 +11,18 @@ from tfserve_export.core.findings import ok
 from tfserve_export.core.phrases import listing
 from tfserve_export.core.questions import Question, doubt
 from tfserve_export.core.tensors import Batch, Port, Spec
-from tfserve_export.data.tokeniser_settings import TokeniserSettings, tokeniser_settings
 from tfserve_export.data.vocabulary import read_vocabulary
+from tfserve_export.graph.analysis.expectations import id_limit
+from tfserve_export.graph.analysis.masks import marks_padding
+from tfserve_export.graph.analysis.positions import longest_accepted, takes_long_rows
 from tfserve_export.graph.build import Tensors
 from tfserve_export.graph.examples import ROWS
-from tfserve_export.graph.expectations import id_limit
-from tfserve_export.graph.masks import marks_padding
 from tfserve_export.graph.network import Network
-from tfserve_export.graph.positions import longest_accepted, takes_long_rows
 from tfserve_export.graph.variety import Varied
 from tfserve_export.signature.inputs.base import Input, InputSettings
+from tfserve_export.signature.tokenisers.settings import TokeniserSettings, tokeniser_settings
+from tfserve_export.signature.tokenisers.wordpiece import WordPiece
 from tfserve_export.signature.tokens import ID_NAMES, MASK_NAMES, SEGMENT_NAMES, Tokens
-from tfserve_export.signature.wordpiece import WordPiece
 
 ALIAS = "text"
 _LIKELY_MAX_TOKENS, _PROVISIONAL_MAX_TOKENS = 512, 32

@@ -1,0 +1,70 @@
+"""Latency and throughput of a loaded model, without a network in between."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from tfserve_export.artefacts.savedmodel.load import LoadedModel
+from tfserve_export.artefacts.savedmodel.read import REEXPORT, chosen, read_saved_model
+from tfserve_export.artefacts.savedmodel.warmup import recorded_requests
+from tfserve_export.core import layout
+from tfserve_export.core.errors import InputError
+from tfserve_export.core.tensors import DEFAULT_SIGNATURE, Batch, cycled
+from tfserve_export.data.codec import RequestError
+from tfserve_export.data.records import RecordReader, first_samples, stacked
+from tfserve_export.graph.examples import NothingRuns
+
+_MIN_RUNS = 5
+
+
+@dataclass(frozen=True)
+class Timing:
+    batch_size: int
+    runs: int
+    p50_ms: float
+    p90_ms: float
+    p99_ms: float
+    rows_per_second: float
+
+
+def bench(
+    path: Path, key: str, batch_sizes: list[int], seconds: float, samples: Path | None, progress: Callable[[str], None]
+) -> list[Timing]:
+    saved = read_saved_model(layout.version_folder(path))
+    signature = chosen(saved.signatures, key)
+    if not all(port.shape is None or port.has_free_batch for port in signature.inputs.values()):
+        raise InputError(f"{key} has no free batch axis, so there are no batch sizes to compare. {REEXPORT}")
+    if samples:
+        reader, most = RecordReader(signature.inputs, signature.keys), max(batch_sizes)
+        given = stacked(first_samples(reader, samples, most, most)[0])
+    else:
+        given = recorded_requests(saved.folder).get(key, {})
+    timings = []
+    with LoadedModel(saved) as model:
+        try:
+            rows = model.try_out(key, saved.graph, given).inputs
+            for size in batch_sizes:
+                progress(f"Timing batches of {size}")
+                timings.append(measure(model, rows, size, seconds, key))
+        except (NothingRuns, RequestError) as cause:
+            remedy = (
+                "`predict` on the samples names the ones at fault." if samples else "Give real inputs with --samples."
+            )
+            raise InputError(f"{key} does not run: {cause}. {remedy}") from cause
+    return timings
+
+
+def measure(model: LoadedModel, rows: Batch, batch_size: int, seconds: float, key: str = DEFAULT_SIGNATURE) -> Timing:
+    batch = cycled(rows, batch_size)
+    model.run(batch, key)  # kernels are chosen on the first run of each shape
+    times: list[float] = []
+    deadline = time.perf_counter() + seconds
+    while len(times) < _MIN_RUNS or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        model.run(batch, key)
+        times.append(time.perf_counter() - start)
+    p50, p90, p99 = (np.percentile(times, (50, 90, 99)) * 1000).tolist()
+    return Timing(batch_size, len(times), p50, p90, p99, batch_size * len(times) / sum(times))

@@ -1,0 +1,1 @@
+"""Platforms that host a version."""

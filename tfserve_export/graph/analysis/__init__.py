@@ -1,0 +1,1 @@
+"""Questions about a graph, which change nothing in it."""

@@ -1,0 +1,1 @@
+"""Loops that stand above the stages: the search for preprocessing, and tuning."""
