@@ -3,28 +3,41 @@
 from dataclasses import dataclass
 from typing import Literal
 
+Level = Literal["ok", "warning", "error"]
+
 
 @dataclass(frozen=True)
 class Finding:
+    """Programs should go by `code`, which stays the same from release to release. The wording may change."""
+
     check: str
-    level: Literal["ok", "warning", "error"]
+    level: Level
     message: str
     remedy: str = ""
+    code: str = ""  # the check, and after a dot the case where it has several: "rows.mixed"
+
+    def __post_init__(self) -> None:
+        if not self.code:
+            object.__setattr__(self, "code", self.check)
 
     def __str__(self) -> str:
         return f"{self.check}: {self.message} {self.remedy}".strip()
 
 
-def ok(check: str, message: str) -> Finding:
-    return Finding(check, "ok", message)
+def ok(code: str, message: str) -> Finding:
+    return _finding(code, "ok", message, "")
 
 
-def warning(check: str, message: str, remedy: str) -> Finding:
-    return Finding(check, "warning", message, remedy)
+def warning(code: str, message: str, remedy: str) -> Finding:
+    return _finding(code, "warning", message, remedy)
 
 
-def error(check: str, message: str, remedy: str) -> Finding:
-    return Finding(check, "error", message, remedy)
+def error(code: str, message: str, remedy: str) -> Finding:
+    return _finding(code, "error", message, remedy)
+
+
+def _finding(code: str, level: Level, message: str, remedy: str) -> Finding:
+    return Finding(check=code.partition(".")[0], level=level, message=message, remedy=remedy, code=code)
 
 
 def has_errors(findings: list[Finding]) -> bool:
