@@ -7,12 +7,12 @@ from itertools import pairwise
 import tensorflow as tf
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
+from tfserve_export.graph.analysis.updates import updates_in, value_sources
 from tfserve_export.graph.execute import evaluate, static_nodes
 from tfserve_export.graph.graph import PASS_THROUGH, Graph
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.nodes import attr, data_inputs, node_name
 from tfserve_export.graph.screen import VARIABLES
-from tfserve_export.graph.updates import updates_in, value_sources
 
 _ASSIGNMENTS = ("Assign", "AssignVariableOp")
 _INCREMENTS = {"AssignAdd": "AddV2", "AssignAddVariableOp": "AddV2", "AssignSub": "Sub", "AssignSubVariableOp": "Sub"}

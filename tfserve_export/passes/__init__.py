@@ -6,9 +6,6 @@ from tfserve_export.config.schema import OptimizeSection
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.phrases import listing
 from tfserve_export.core.tensors import Batch
-from tfserve_export.graph.branches import with_branches_resolved
-from tfserve_export.graph.dropout import without_disabled_dropout
-from tfserve_export.graph.updates import without_updates
 from tfserve_export.passes.batch.arrange import put_rows_first
 from tfserve_export.passes.batch.edit import edit_shapes
 from tfserve_export.passes.batch.loop import loop_over_rows
@@ -27,12 +24,15 @@ from tfserve_export.passes.exact.strides import subsample_early
 from tfserve_export.passes.exact.winograd import convolve_in_tiles
 from tfserve_export.passes.lossy import bfloat16, decoding, weights
 from tfserve_export.passes.manager import Pass
+from tfserve_export.passes.repair.branches import with_branches_resolved
 from tfserve_export.passes.repair.channels import put_channels_last
 from tfserve_export.passes.repair.decoders import guard_decoders
+from tfserve_export.passes.repair.dropout import without_disabled_dropout
 from tfserve_export.passes.repair.misfusion import avoid_wrong_fusions
 from tfserve_export.passes.repair.portable import clear_local_attrs, state_dct_method
 from tfserve_export.passes.repair.precision import compute_in_float32
 from tfserve_export.passes.repair.retired import replace_retired
+from tfserve_export.passes.repair.updates import without_updates
 
 
 def first_repairs() -> list[Pass]:

@@ -8,12 +8,12 @@ from typing import Any
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
 from tfserve_export.graph.analysis.hints import CONVOLUTIONS
-from tfserve_export.graph.analysis.switches import serving_values
-from tfserve_export.graph.branches import with_branches_resolved
 from tfserve_export.graph.cut import bound, cut
 from tfserve_export.graph.graph import INTO_BRANCH_OR_LOOP, PASS_THROUGH, Graph
 from tfserve_export.graph.nodes import data_inputs, node_name
 from tfserve_export.graph.screen import VARIABLES, WRITE
+from tfserve_export.passes.repair.branches import with_branches_resolved
+from tfserve_export.passes.repair.switches import serving_values
 
 _MOST = 12  # candidates
 _DEQUEUE = re.compile(r"QueueDequeue\w*|IteratorGetNext(Sync)?|Unstage")

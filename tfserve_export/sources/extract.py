@@ -14,15 +14,16 @@ from tfserve_export.core.findings import Finding, error
 from tfserve_export.core.phrases import counted, listing, recipe_advice, yaml_text
 from tfserve_export.core.questions import Question
 from tfserve_export.core.tensors import LENGTHS
-from tfserve_export.graph import dropout
-from tfserve_export.graph.analysis.switches import by_effect, serving_values
-from tfserve_export.graph.branches import with_branches_resolved
+from tfserve_export.graph.analysis import dropout
 from tfserve_export.graph.cut import before_binding, bound
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.nodes import node_name
 from tfserve_export.graph.randomness import draws_from_a_moving_seed, stateful_draws
 from tfserve_export.graph.screen import PIPELINE, refusals
-from tfserve_export.graph.updates import without_updates
+from tfserve_export.passes.repair.branches import with_branches_resolved
+from tfserve_export.passes.repair.dropout import without_disabled_dropout
+from tfserve_export.passes.repair.switches import by_effect, serving_values
+from tfserve_export.passes.repair.updates import without_updates
 from tfserve_export.sources.candidates import aliases_for, find_candidates, needs_of
 from tfserve_export.sources.keras.screen import NeedsCode
 from tfserve_export.sources.masks import masks_for_heads
@@ -77,7 +78,7 @@ def extract(source: Source, model: ModelSection, given: InputSection, output: Ou
     network = with_assets_embedded(network, live, source.graph, source.asset)
     network = with_initial_values(network, source.graph, source.init_ops, source.saved_as)
     network = with_tables_filled(network, live, source.graph, source.asset)
-    live = _screened(dropout.without_disabled_dropout(with_branches_resolved(network)), constants)
+    live = _screened(without_disabled_dropout(with_branches_resolved(network)), constants)
     inputs = {alias: tensor for alias, tensor in endpoints.inputs.items() if alias not in stated}
     constants |= {endpoints.inputs[alias]: value for alias, value in stated.items()}
     return Extract(
@@ -283,7 +284,7 @@ def _require_fed(network: Network, endpoints: Endpoints, constants: dict[str, An
 
 def _without_seeded_draws(network: Network, constants: dict[str, Any]) -> Network:
     """Idle dropout is removed, and any other draw from a moving seed refused: it would pass for state, or a weight."""
-    network = dropout.without_disabled_dropout(network)
+    network = without_disabled_dropout(network)
     if draws := draws_from_a_moving_seed(network):
         raise CheckFailed([_randomness(network, draws, constants)])
     return network

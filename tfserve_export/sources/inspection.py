@@ -8,11 +8,12 @@ from typing import Any
 from tfserve_export.config.model import ModelSection, RestoreSection
 from tfserve_export.config.schema import InputSection
 from tfserve_export.core.tensors import Port, Shape
-from tfserve_export.graph import dropout
-from tfserve_export.graph.branches import with_branches_resolved
+from tfserve_export.graph.analysis import dropout
 from tfserve_export.graph.cut import bound, cut, dtype_of, shape_of
 from tfserve_export.graph.graph import Graph
 from tfserve_export.graph.screen import refusals
+from tfserve_export.passes.repair.branches import with_branches_resolved
+from tfserve_export.passes.repair.dropout import without_disabled_dropout
 from tfserve_export.sources import open_source
 from tfserve_export.sources.candidates import find_candidates, needs_of
 from tfserve_export.sources.load import default_name
@@ -83,7 +84,7 @@ def _endpoints(source: Source) -> dict[str, Any]:
         inputs, outputs, needs, switches = found.inputs, found.outputs, found.needs, found.switches
     fed = {tensor: tensor for tensor in inputs if tensor not in switches}
     network = cut(graph, fed, {tensor: tensor for tensor in outputs})
-    network = dropout.without_disabled_dropout(with_branches_resolved(bound(network, switches)))
+    network = without_disabled_dropout(with_branches_resolved(bound(network, switches)))
     for mask in dropout.masks(network):
         switches |= dropout.turning_off(network, mask)
     return {

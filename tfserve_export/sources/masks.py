@@ -7,9 +7,9 @@ from tensorflow.core.framework.node_def_pb2 import NodeDef
 
 from tfserve_export.config.schema import HeadSection, OutputSection
 from tfserve_export.core.tensors import OWN_MASK
+from tfserve_export.graph.analysis.updates import value_sources
 from tfserve_export.graph.graph import PASS_THROUGH, Graph
 from tfserve_export.graph.nodes import node_name
-from tfserve_export.graph.updates import value_sources
 from tfserve_export.sources.source import Source
 
 _SAME_IDS = PASS_THROUGH | {"Cast"}

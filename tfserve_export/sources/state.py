@@ -12,6 +12,7 @@ from tfserve_export.core.errors import InputError
 from tfserve_export.core.phrases import listing
 from tfserve_export.core.questions import Question
 from tfserve_export.core.tensors import Spec
+from tfserve_export.graph.analysis.updates import can_drop_updates, value_sources
 from tfserve_export.graph.build import splice_several
 from tfserve_export.graph.cut import cut
 from tfserve_export.graph.execute import evaluate
@@ -21,7 +22,6 @@ from tfserve_export.graph.nodes import as_shape, attr, node_name
 from tfserve_export.graph.reference import Carried
 from tfserve_export.graph.screen import WRITE
 from tfserve_export.graph.state import Thread, threaded, why_not_threaded, written_and_read
-from tfserve_export.graph.updates import can_drop_updates, value_sources
 
 _READINGS = {
     "reset": "each request is a whole series, and starts from the saved state",

@@ -9,12 +9,12 @@ import tensorflow as tf
 
 from tfserve_export.core.phrases import counted
 from tfserve_export.core.tensors import OWN_MASK, Batch, as_array
+from tfserve_export.graph.analysis.updates import updates_in
 from tfserve_export.graph.batching import Run
 from tfserve_export.graph.execute import reason
 from tfserve_export.graph.nodes import node_name
 from tfserve_export.graph.reference import Carried, Nudge, Reference
 from tfserve_export.graph.screen import WRITE
-from tfserve_export.graph.updates import updates_in
 from tfserve_export.sources.keras.calls import mask_of
 from tfserve_export.sources.keras.trace import Traced
 from tfserve_export.sources.source import Selection

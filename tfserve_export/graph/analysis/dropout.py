@@ -1,15 +1,12 @@
-"""Find dropout, say how to turn it off, and remove it once it is off."""
+"""Find dropout, and say how to turn it off."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from tfserve_export.core.phrases import counted
-from tfserve_export.graph.execute import evaluate, static_nodes
 from tfserve_export.graph.graph import INTO_BRANCH_OR_LOOP, Graph
-from tfserve_export.graph.network import Network
-from tfserve_export.graph.nodes import data_inputs, node_name
+from tfserve_export.graph.nodes import data_inputs
 
 UNIFORM = ("RandomUniform", "StatelessRandomUniform", "StatelessRandomUniformV2")
 
@@ -45,28 +42,6 @@ def turning_off(graph: Graph, mask: Mask) -> dict[str, float]:
             break
         tensor, value = (node.input[1], 1 - value) if node.op == "Sub" else (node.input[0], value)
     return {tensor: value} | dict.fromkeys(_baked_scale(graph, mask), 1.0)
-
-
-def without_disabled_dropout(network: Network) -> Network:
-    network = network.copy()
-    found = list(masks(network))
-    static = static_nodes(network) if found else set()
-    found = [mask for mask in found if node_name(mask.setting) in static]
-    settings = evaluate(network, [mask.setting for mask in found])
-    disabled = [mask for mask, setting in zip(found, settings, strict=True) if (setting == mask.off).all()]
-    for mask in disabled:
-        gate = [f"^{node_name(_inside_same_loop(network, mask))}"] if network.of_type("Enter") else []
-        network.put_const(mask.node, np.ones((), network.dtype(mask.node).as_numpy_dtype), *gate)
-    if disabled:
-        network.prune()
-        network.repairs.append(f"Removed {counted(len(disabled), 'dropout mask')} that kept every value.")
-    return network
-
-
-def _inside_same_loop(graph: Graph, mask: Mask) -> str:
-    """A tensor that the mask's replacement can wait for, and that needs no noise."""
-    is_drawn_outside = graph[mask.noise].op == "Enter"
-    return mask.setting if is_drawn_outside else graph[mask.uniform].input[0]
 
 
 def _uniform_behind(graph: Graph, tensor: str) -> str | None:

@@ -7,13 +7,13 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
-from tfserve_export.graph import dropout
-from tfserve_export.graph.branches import with_branches_resolved
+from tfserve_export.graph.analysis import dropout
 from tfserve_export.graph.cut import bound
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.nodes import as_shape, attr, node_name
 from tfserve_export.graph.randomness import SEEDED
 from tfserve_export.graph.screen import RANDOM, WRITE
+from tfserve_export.passes.repair.branches import with_branches_resolved
 
 # A name tells only where all of its words are among these: is_training_ph does, and constrain or train_id does not.
 _TRUE_IN_TRAINING = {"train", "training", "istrain", "istraining", "trainable", "phase"}
