@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from support import FIXTURES, TEST_IMAGES, golden, labelled_wine, needs_public
-from support.launchers import LAUNCHERS, offline_environment, ray_cluster
+from support.launchers import LAUNCHERS, offline_environment
 from tfserve_export.core import layout
 from tfserve_export.sweep.objective import objective
 from tfserve_export.sweep.outcome import Outcome
@@ -109,15 +109,6 @@ def test_launchers(launcher):
     assert [(row["input.features"], row["checks"][:6]) for row in results()[0]] == [("13", "passed")] * 2 + [
         ("12", "failed")
     ] * 2
-
-
-@pytest.mark.slow
-def test_a_sweep_joins_a_running_ray_cluster():
-    with ray_cluster() as address:
-        arguments = ["-m", "+recipe=dense_binary", "hydra/launcher=ray", f"hydra.launcher.ray.init.address={address}"]
-        command = [sys.executable, "-m", "tfserve_export", *arguments]
-        run = subprocess.run(command, env=offline_environment(), capture_output=True, text=True, timeout=300)
-    assert "Publish the winner" in run.stdout, run.stderr
 
 
 @pytest.mark.parametrize("measure", [{"accuracy": (0.9, 0.0)}, {"mae": (0.5, 4e6)}])

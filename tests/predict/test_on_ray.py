@@ -1,4 +1,4 @@
-"""`predict --ray`, on a local instance and on two nodes."""
+"""`predict --ray` and a sweep, on a local instance and on two nodes."""
 
 import secrets
 import subprocess
@@ -107,3 +107,28 @@ def test_every_row_is_answered_once_though_a_worker_is_killed(cli, shipped, offl
     np.testing.assert_allclose(scores, expected, atol=1e-5)
     cli("predict", *arguments, "--output", "here.parquet")
     assert table.equals(pq.read_table("here.parquet"))
+
+
+def test_a_run_ends_when_its_workers_keep_dying(shipped, offline, cluster):
+    save_wine(400_000)
+    arguments = [shipped["dense_binary"].path, "wine.parquet", "--batch-size", "1", "--ray", "--output", "ray.parquet"]
+    with Path("errors").open("w") as errors, psutil.Popen([*PREDICT, *arguments], env=offline, stderr=errors) as run:
+        try:
+            deadline = time.monotonic() + 200
+            while run.poll() is None:
+                assert time.monotonic() < deadline
+                if worker := busy_worker(cluster):
+                    with suppress(psutil.NoSuchProcess):
+                        worker.kill()
+                time.sleep(0.05)
+        finally:
+            stop(run)
+    assert (run.returncode, "Ray could not finish" in Path("errors").read_text()) == (2, True)
+    assert not Path("ray.parquet").exists()
+
+
+def test_a_sweep_joins_the_cluster(offline, cluster):
+    address = f"hydra.launcher.ray.init.address={offline['RAY_ADDRESS']}"
+    command = [sys.executable, "-m", "tfserve_export", "-m", "+recipe=dense_binary", "hydra/launcher=ray", address]
+    run = subprocess.run(command, env=offline, capture_output=True, text=True, timeout=300)
+    assert "Publish the winner" in run.stdout, run.stderr

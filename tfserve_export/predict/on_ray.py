@@ -19,7 +19,7 @@ from tfserve_export.core.extras import needs_extra
 from tfserve_export.predict.chunks import Chunk
 from tfserve_export.predict.read import ChunkReader
 
-_RETRIES = 3  # after a worker dies; Ray Data would go on for ever, even if one chunk kills every worker
+_RETRIES = 3  # of a task whose worker dies; Ray Data would go on for ever, even if one chunk kills every worker
 _WORKER_ENVIRONMENT = {"TF_CPP_MIN_LOG_LEVEL": "3", "TF_NUM_INTRAOP_THREADS": "1", "TF_NUM_INTEROP_THREADS": "1"}
 
 
@@ -47,7 +47,6 @@ def answers_from_ray(
             batch_size=None,
             batch_format="pyarrow",
             num_cpus=1,
-            max_restarts=_RETRIES,
             max_task_retries=_RETRIES,
         )
         count = 0
