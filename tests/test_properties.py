@@ -21,7 +21,7 @@ from tfserve_export.core.tensors import Spec
 from tfserve_export.data import codec, predict_json
 from tfserve_export.graph.batching import Batching
 from tfserve_export.graph.build import capture, flat_graph
-from tfserve_export.graph.execute import Runner
+from tfserve_export.graph.execute import NetworkRunner
 from tfserve_export.graph.network import Network
 from tfserve_export.passes import first_repairs, passes_for
 from tfserve_export.passes.batch.edit import with_free_shapes
@@ -153,7 +153,7 @@ def random_network(names, seed, rows=None):
 
 
 def answers(network, x):
-    with Runner(network) as run:
+    with NetworkRunner(network) as run:
         return run({"x": x})
 
 

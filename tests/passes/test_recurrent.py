@@ -11,7 +11,7 @@ import tf_keras
 import tfserve_export
 from support import messages, ops_in, random, repaired, served
 from tfserve_export.config.schema import OptimizeSection
-from tfserve_export.graph.execute import Runner
+from tfserve_export.graph.execute import NetworkRunner
 from tfserve_export.passes import passes_for
 from tfserve_export.passes.manager import run_passes
 
@@ -68,7 +68,7 @@ def assert_same(actual, expected):
 
 
 def assert_answers_as(model, network, length):
-    with Runner(network) as run:
+    with NetworkRunner(network) as run:
         for rows, steps in (1, 11), (1, 3), (3, 1), (5, 8), (5, 19):
             x = with_gaps(rows, length or steps)
             assert_same(run({"x": x}), model(x))
@@ -110,7 +110,7 @@ def test_initial_states_are_used(length, is_masked):
 @pytest.mark.parametrize("is_masked", [False, True])
 def test_nan_stays_in_its_row_and_an_empty_batch_is_answered(is_masked):
     model, path = saved(keras, LAYERS["both ways"][0], None, is_masked)
-    with Runner(optimized(path)) as run:
+    with NetworkRunner(optimized(path)) as run:
         x = with_gaps(5, 10)
         x[0, 4] = np.nan
         assert np.isnan(run({"x": x})["y0"]).any((1, 2)).tolist() == [True, False, False, False, False]

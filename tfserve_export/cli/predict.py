@@ -32,7 +32,7 @@ from tfserve_export.predict.read import ChunkReader, usual_batch_size
 from tfserve_export.predict.write import json_columns, require_writable, write_file
 
 if TYPE_CHECKING:
-    from tfserve_export.serving.predictors import Predictor
+    from tfserve_export.core.runner import SignatureRunner
 
 _SECONDS_BETWEEN_LOG_LINES = 10
 
@@ -116,7 +116,7 @@ def _parsed(arguments: list[str]) -> argparse.Namespace:
     return options
 
 
-def _predictor(path: Path, options: argparse.Namespace) -> "Predictor":
+def _predictor(path: Path, options: argparse.Namespace) -> "SignatureRunner":
     from tfserve_export.serving.predictors import Local, connect
 
     if not options.url:
@@ -126,7 +126,7 @@ def _predictor(path: Path, options: argparse.Namespace) -> "Predictor":
     return connect(options.url, options.model, None, options.signature)
 
 
-def _replay(predictor: "Predictor", folder: Path, *, as_json: bool) -> int:
+def _replay(predictor: "SignatureRunner", folder: Path, *, as_json: bool) -> int:
     request = read_sample_request(folder)
     try:
         outputs = predictor(read_predict(request, predictor.signature.inputs).feeds)

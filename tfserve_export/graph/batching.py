@@ -1,14 +1,14 @@
 """How a network takes its rows, and how it gives them back."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
 import numpy as np
 
+from tfserve_export.core.runner import Runner
 from tfserve_export.core.tensors import LENGTHS, Batch, cycled
 
-Run = Callable[[Batch], Batch]
 # An output [steps, rows, ...], or one whose first axis is rows times steps, with either of the two outermost.
 Arrangement = Literal["time-major", "flat by row", "flat by step"]
 
@@ -50,7 +50,7 @@ class Batching:
         copies |= {alias: copies[alias].swapaxes(0, 1) for alias in self.time_major}
         return copies | {alias: copies[alias][0, ...] for alias in self.unbatched}
 
-    def answer(self, run: Run, row: Batch) -> Batch:
+    def answer(self, run: Runner, row: Batch) -> Batch:
         return self.one_row_of(run(self.feeds(row)))
 
     def one_row_of(self, results: Batch) -> Batch:

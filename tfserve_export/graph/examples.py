@@ -9,6 +9,7 @@ from itertools import chain
 import numpy as np
 import tensorflow as tf
 
+from tfserve_export.core.runner import Runner
 from tfserve_export.core.tensors import Batch, Port, is_finite, row_count, take
 from tfserve_export.graph.analysis.hints import implied_shape
 from tfserve_export.graph.analysis.sizing import USUAL_SIZE, Sizes
@@ -51,7 +52,7 @@ class Trial:
 def find_examples(
     graph: Graph,
     inputs: Mapping[str, Port],
-    run: Callable[[Batch], Batch],
+    run: Runner,
     given: Batch = {},
     rows: int = ROWS,
     likely_sizes: Callable[[OneRow], Iterable[Sizes]] = lambda _: (),

@@ -97,7 +97,7 @@ def evaluate(graph: Graph, tensors: Sequence[str]) -> list[np.ndarray]:
         return [as_array(value) for value in session.run(list(tensors), feeds)]
 
 
-class Runner:
+class NetworkRunner:
     """A network in a session of its own, without Grappler: what runs is exactly what the graph says."""
 
     def __init__(self, network: Network) -> None:

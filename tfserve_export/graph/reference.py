@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tfserve_export.core.runner import Runner
 from tfserve_export.core.tensors import Batch
-from tfserve_export.graph.batching import Run
-from tfserve_export.graph.execute import Runner
+from tfserve_export.graph.execute import NetworkRunner
 from tfserve_export.graph.network import Network
 
 Nudge = Callable[[np.ndarray], np.ndarray]
@@ -45,7 +45,7 @@ class Reference(ABC):
     edits: Sequence[str]  # what had to change for it to run
 
     @abstractmethod
-    def running(self, nudge: Nudge | None = None) -> AbstractContextManager[Run]:
+    def running(self, nudge: Nudge | None = None) -> AbstractContextManager[Runner]:
         """A function from the model's inputs to its outputs. With `nudge`, each weight goes through that first.
 
         Where it cannot run, entering this or calling the function raises one of RUN_ERRORS.
@@ -62,9 +62,9 @@ class NetworkReference(Reference):
     prepare: Callable[[Batch], Batch] = dict  # what happens to the inputs first
 
     @contextmanager
-    def running(self, nudge: Nudge | None = None) -> Iterator[Run]:
+    def running(self, nudge: Nudge | None = None) -> Iterator[Runner]:
         network = self.network
         if nudge:
             network = replace(network, weights={name: nudge(value) for name, value in network.weights.items()})
-        with Runner(network) as run:
+        with NetworkRunner(network) as run:
             yield lambda inputs: run(self.prepare(inputs))

@@ -8,17 +8,17 @@ import numpy as np
 
 from tfserve_export.artefacts.savedmodel.promises import Promises
 from tfserve_export.core.findings import Finding
+from tfserve_export.core.runner import SignatureRunner
 from tfserve_export.core.tensors import joined, shapes_of, take
 from tfserve_export.data.codec import RequestError
 from tfserve_export.data.records import bytes_in
 from tfserve_export.predict.chunks import Chunk, Stack
-from tfserve_export.serving.predictors import Predictor
 
 _REQUEST_BYTES = 32_000_000
 
 
 class Answerer:
-    def __init__(self, predictor: Predictor, batch_size: int, promises: Promises | None) -> None:
+    def __init__(self, predictor: SignatureRunner, batch_size: int, promises: Promises | None) -> None:
         self._predictor, self._batch_size, self._promises = predictor, batch_size, promises
         self._keys = predictor.signature.keys
         inputs = [alias for alias in predictor.signature.inputs if alias not in self._keys]

@@ -11,7 +11,7 @@ from tfserve_export.core.phrases import counted, listing
 from tfserve_export.core.tensors import Batch, each_row, shapes_of
 from tfserve_export.core.tolerance import Standard
 from tfserve_export.graph.examples import ROWS
-from tfserve_export.graph.execute import Runner
+from tfserve_export.graph.execute import NetworkRunner
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.reference import NetworkReference
 from tfserve_export.passes.manager import REPORT_IT, Pass, run_passes
@@ -115,7 +115,7 @@ class Candidate:
 def network_faults(network: Network, evidence: Evidence, standard: Standard) -> list[str]:
     """How a network's own outputs differ from the evidence. Raises one of RUN_ERRORS where it does not run at all."""
     batching = network.batching
-    with Runner(network) as run:
+    with NetworkRunner(network) as run:
 
         def ask(request: Batch) -> Batch:
             inputs, tokens = evidence.request.expected_together(each_row(request)), evidence.request.tokens

@@ -7,6 +7,7 @@ from itertools import product
 import numpy as np
 
 from tfserve_export.core.phrases import counted
+from tfserve_export.core.runner import Runner
 from tfserve_export.core.tensors import Batch, joined, take
 from tfserve_export.core.tolerance import Standard, Tolerance, form_faults, gap, is_float
 from tfserve_export.data.codec import RequestError
@@ -27,7 +28,7 @@ class Claim:
     """That something answers a request as follows from the source's answers."""
 
     name: str
-    ask: Callable[[Batch], Batch]
+    ask: Runner
     expected: Callable[[Batch, Batch], Batch]  # from a request, and the source's answers to it
     selects: bool = False  # whether it picks among values, so that a tie can move floats too
 

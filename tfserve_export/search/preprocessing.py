@@ -14,7 +14,7 @@ from tfserve_export.core.findings import Finding, ok, warning
 from tfserve_export.core.phrases import counted
 from tfserve_export.core.questions import Question, doubt
 from tfserve_export.data.records import Record, sound_records
-from tfserve_export.graph.execute import Runner
+from tfserve_export.graph.execute import NetworkRunner
 from tfserve_export.graph.network import Network
 from tfserve_export.images import plain
 from tfserve_export.images.pipelines import Pipeline, presets
@@ -104,7 +104,7 @@ def _race(network: Network, interface: Interface, settings: InputSettings, verif
     def front_for(pipeline: Pipeline) -> Input | None:
         return make_input(replace(settings, steps=pipeline.steps, fast_decode=False), network)
 
-    with Runner(network) as run:
+    with NetworkRunner(network) as run:
         yield Race(run, interface, front_for, records, verify.samples)
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from tfserve_export.core.errors import InputError
+from tfserve_export.core.runner import Runner
 from tfserve_export.core.tensors import DEFAULT_SIGNATURE, Batch, each_row
 from tfserve_export.data.records import Record, in_batches, stacked
-from tfserve_export.graph.batching import Run
 from tfserve_export.graph.execute import RUN_ERRORS
 from tfserve_export.images.pipelines import Pipeline
 from tfserve_export.metrics import scorer_for
@@ -48,7 +48,7 @@ class Entrant:
 
 @dataclass
 class Race:
-    run: Run  # takes any batch
+    run: Runner  # takes any batch
     interface: Interface
     front_for: Callable[[Pipeline], Input | None]
     records: Sequence[Record]

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 from urllib.parse import quote, urlsplit
 
 import grpc
@@ -20,7 +20,8 @@ from tfserve_export.artefacts.savedmodel import api
 from tfserve_export.artefacts.savedmodel.load import LoadedModel
 from tfserve_export.artefacts.savedmodel.read import chosen, read_signatures
 from tfserve_export.core.errors import InputError
-from tfserve_export.core.tensors import Batch, Signature, take
+from tfserve_export.core.runner import SignatureRunner
+from tfserve_export.core.tensors import Batch, take
 from tfserve_export.data import codec
 from tfserve_export.data.codec import RequestError
 from tfserve_export.data.predict_json import write_request
@@ -43,14 +44,7 @@ class _Busy(Exception):
     """An answer that may be different in a moment."""
 
 
-class Predictor(Protocol):
-    signature: Signature
-
-    def __call__(self, batch: Batch) -> Batch:
-        """Raises RequestError where the rows are at fault."""
-
-
-def connect(url: str, name: str, version: int | None, key: str) -> Predictor:
+def connect(url: str, name: str, version: int | None, key: str) -> SignatureRunner:
     """Without a `version`, the server chooses."""
     parts = urlsplit(url)
     if parts.scheme in ("grpc", "grpcs"):
@@ -102,7 +96,7 @@ class _SharedServer:
     that other row is still answered.
     """
 
-    def __init__(self, server: Predictor) -> None:
+    def __init__(self, server: SignatureRunner) -> None:
         self._server, self.signature = server, server.signature
         self._good_row: Batch | None = None
         self._has_failed_good_rows = False

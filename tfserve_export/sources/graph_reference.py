@@ -17,8 +17,8 @@ from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.paths import literal_prefix
 from tfserve_export.core.phrases import counted
+from tfserve_export.core.runner import Runner
 from tfserve_export.core.tensors import Batch, as_array
-from tfserve_export.graph.batching import Run
 from tfserve_export.graph.execute import new_session
 from tfserve_export.graph.graph import Graph
 from tfserve_export.graph.inline import inline_calls
@@ -71,7 +71,7 @@ class GraphReference(Reference):
         self._graph = copy.deepcopy(self._graph)  # any one node keeps all of the parsed file in memory
 
     @contextmanager
-    def running(self, nudge: Nudge | None = None) -> Iterator[Run]:
+    def running(self, nudge: Nudge | None = None) -> Iterator[Runner]:
         self._screen()
         with tf.Graph().as_default() as live:
             tf.graph_util.import_graph_def(self._for_this_machine(), name="")

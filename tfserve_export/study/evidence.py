@@ -11,9 +11,10 @@ import numpy as np
 
 from tfserve_export.core.errors import CheckFailed, InputError
 from tfserve_export.core.findings import error
+from tfserve_export.core.runner import Runner
 from tfserve_export.core.tensors import Batch, cycled, is_finite, joined, shapes_of
 from tfserve_export.core.tolerance import is_float
-from tfserve_export.graph.batching import Batching, NoBatchAxis, Padding, Run
+from tfserve_export.graph.batching import Batching, NoBatchAxis, Padding
 from tfserve_export.graph.examples import ROWS
 from tfserve_export.graph.execute import RUN_ERRORS, reason
 from tfserve_export.graph.reference import Nudge, Reference
@@ -116,7 +117,7 @@ class Evidence:
                     self._nudged[draw, each] = self._nudged_answer(run, each, _nudge(draw, size))
         return {each: answers for each in examples if (answers := self._nudged[draw, each])}
 
-    def _nudged_answer(self, run: Run, example: Example, nudge: Nudge) -> Batch | None:
+    def _nudged_answer(self, run: Runner, example: Example, nudge: Nudge) -> Batch | None:
         inputs = self.model_inputs([example])
         for alias in [alias for alias, values in inputs.items() if is_float(values)]:
             # A mask's value that moved would unmask its step, and so excuse any fault in the masking.
@@ -157,12 +158,12 @@ def gather(
     raise CheckFailed([error("parity", f"The source cannot be asked: {cause}.", "Please report this as a bug.")])
 
 
-def _example(run: Run, batching: Batching, request: Request, query: Query) -> Example:
+def _example(run: Runner, batching: Batching, request: Request, query: Query) -> Example:
     inputs = request.expected(query.request)
     return Example(query, batching.answer(run, inputs), {alias: values.shape for alias, values in inputs.items()})
 
 
-def _answered(run: Run, batching: Batching, request: Request, queries: Iterable[Query]) -> Iterator[Example]:
+def _answered(run: Runner, batching: Batching, request: Request, queries: Iterable[Query]) -> Iterator[Example]:
     """Those that the source has a finite answer to. The rest are outside of what it was built for."""
     deadline, held = time.monotonic() + SECONDS, 0
     for count, query in enumerate(queries, 1):

@@ -7,7 +7,7 @@ from tfserve_export.core.questions import Question
 from tfserve_export.core.tensors import Batch, cycled, each_row, row_count, take
 from tfserve_export.core.tolerance import Tolerance, is_float
 from tfserve_export.graph.batching import Batching
-from tfserve_export.graph.execute import RUN_ERRORS, Runner
+from tfserve_export.graph.execute import RUN_ERRORS, NetworkRunner
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.rows import outputs_that_read_later_rows
 from tfserve_export.study.evidence import Evidence
@@ -89,7 +89,7 @@ class _Observed:
         first, varying = take(rows, slice(1)), {alias: rows[alias] for alias in batched}
         self._count, self._copies = _batch_size(batching, varying), batching.rows or 1
         self.feeds = batching.feeds(first) | cycled(varying, self._count)
-        with Runner(network) as run:
+        with NetworkRunner(network) as run:
             try:
                 self.together = run(self.feeds)
                 alone = [run(batching.feeds(first | row)) for row in each_row(varying)]

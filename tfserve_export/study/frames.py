@@ -4,9 +4,9 @@ import time
 from collections.abc import Collection
 from dataclasses import replace
 
+from tfserve_export.core.runner import Runner
 from tfserve_export.core.tensors import Batch, cycled, is_finite, take
 from tfserve_export.graph.analysis.stretch import ever_larger, free_axes, stretched
-from tfserve_export.graph.batching import Run
 from tfserve_export.graph.execute import RUN_ERRORS
 from tfserve_export.graph.network import Network
 from tfserve_export.passes.batch.loop import shapes_for_one_run
@@ -15,7 +15,7 @@ from tfserve_export.passes.batch.loop import shapes_for_one_run
 _SLOW_SECONDS, _SLOWER = 0.1, 3
 
 
-def with_several_frames(network: Network, run: Run, batch: Batch, fixed: Collection[str]) -> Batch | None:
+def with_several_frames(network: Network, run: Runner, batch: Batch, fixed: Collection[str]) -> Batch | None:
     """`batch`, grown until each axis of an output that can be longer than 1 is. None where growing changes none.
 
     The `fixed` inputs keep their size.
@@ -62,7 +62,7 @@ def _short_axes(network: Network, outputs: Batch) -> set[tuple[str, int]]:
     return short
 
 
-def _is_flattened_at_one_size(network: Network, run: Run, batch: Batch) -> bool:
+def _is_flattened_at_one_size(network: Network, run: Runner, batch: Batch) -> bool:
     """Whether it was built for this size, and would only spill a larger input over into further rows."""
     ports, row = network.batched_inputs(), take(batch, slice(1))
     is_sequence = all(len(free_axes(port)) <= 1 for port in ports.values())
@@ -79,7 +79,7 @@ def _is_flattened_at_one_size(network: Network, run: Run, batch: Batch) -> bool:
     return False
 
 
-def _gives_two_rows_for_two(network: Network, run: Run, row: Batch) -> bool:
+def _gives_two_rows_for_two(network: Network, run: Runner, row: Batch) -> bool:
     if network.batching.rows is not None or network.batching.time_major:
         return False
     try:

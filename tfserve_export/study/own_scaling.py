@@ -9,7 +9,7 @@ from tfserve_export.config import steps
 from tfserve_export.core.findings import Finding, ok
 from tfserve_export.core.phrases import listing
 from tfserve_export.core.questions import Question, doubt
-from tfserve_export.graph.execute import RUN_ERRORS, Runner
+from tfserve_export.graph.execute import RUN_ERRORS, NetworkRunner
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.nodes import node_name
 from tfserve_export.signature.inputs.pixels import Pixels
@@ -93,7 +93,7 @@ def _first_layer_sees(network: Network, front: Pixels) -> _Seen | None:
     noise = np.random.default_rng(0).integers(32, size=like.shape) * 8
     images = [*(np.full(like.shape, level) for level in (0, 255, _DARK)), noise, noise / _DARK]
     try:
-        with Runner(part) as run:
+        with NetworkRunner(part) as run:
             rows = ({front.into: image.astype(like.dtype)} for image in images)
             return _Seen(*(run(batching.feeds(row))["seen"].astype(float) for row in rows))
     except RUN_ERRORS:

@@ -8,7 +8,7 @@ from tfserve_export.core.findings import Finding, error, ok
 from tfserve_export.core.phrases import counted
 from tfserve_export.core.tensors import Batch
 from tfserve_export.core.tolerance import Tolerance
-from tfserve_export.graph.execute import RUN_ERRORS, Runner, reason
+from tfserve_export.graph.execute import RUN_ERRORS, NetworkRunner, reason
 from tfserve_export.graph.network import Network
 from tfserve_export.study.evidence import Evidence
 
@@ -27,7 +27,7 @@ def with_padding_proved(network: Network, evidence: Evidence, tolerance: Toleran
     lengths = [each.input_shapes[front.tokens.alias][1] for each in evidence.examples]
     axes = {alias: found for alias in network.outputs if (found := _token_axes(alias, evidence, lengths))}
     evidence = replace(evidence, request=replace(evidence.request, token_axes=axes))
-    with Runner(network) as run:
+    with NetworkRunner(network) as run:
         for row in (evidence.model_inputs([each]) for each in evidence.examples[:_ROWS]):
             alone = network.batching.answer(run, row)
             try:

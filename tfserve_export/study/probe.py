@@ -17,7 +17,7 @@ from tfserve_export.graph.analysis.sizing import USUAL_SIZE, Sizes, baked_batch_
 from tfserve_export.graph.analysis.too_small import SizeCheck
 from tfserve_export.graph.batching import Arrangement, Batching, Padding, rows_first
 from tfserve_export.graph.examples import NothingRuns, OneRow, Trial, find_examples
-from tfserve_export.graph.execute import RUN_ERRORS, Runner
+from tfserve_export.graph.execute import RUN_ERRORS, NetworkRunner
 from tfserve_export.graph.graph import PASS_THROUGH
 from tfserve_export.graph.network import Network
 from tfserve_export.study.frames import with_several_frames
@@ -117,7 +117,7 @@ def _may_take_one_example(network: Network) -> bool:
     return False
 
 
-class _WaryRunner(Runner):
+class _WaryRunner(NetworkRunner):
     """Fails on an input that is too small for a convolution, as TensorFlow itself may not."""
 
     def __init__(self, network: Network) -> None:
@@ -134,7 +134,7 @@ class _WaryRunner(Runner):
 class _RowByRow:
     """Answers a batch one row at a time, and notes which outputs come without a batch axis."""
 
-    def __init__(self, network: Network, run: Runner) -> None:
+    def __init__(self, network: Network, run: NetworkRunner) -> None:
         self._network, self._run = network, run
         self.batching, self.ports = network.batching, network.batched_inputs()
 

@@ -11,7 +11,7 @@ from tfserve_export.core.tensors import LENGTHS, Batch, cycled, each_row, row_co
 from tfserve_export.core.tolerance import Tolerance
 from tfserve_export.graph.batching import Batching, length_of
 from tfserve_export.graph.examples import ROWS
-from tfserve_export.graph.execute import RUN_ERRORS, Runner
+from tfserve_export.graph.execute import RUN_ERRORS, NetworkRunner
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.rows import why_rows_may_mix
 from tfserve_export.passes.batch.arrange import put_rows_first
@@ -78,7 +78,7 @@ def faults_in_a_batch(network: Network, inputs: Batch, tolerance: Tolerance) -> 
     batching = network.batching
     count = min(row_count(inputs), batching.rows or ROWS)
     inputs, size = take(inputs, slice(count)), batching.rows or count
-    with Runner(network) as run:
+    with NetworkRunner(network) as run:
         alone = batching.joined([batching.answer(run, row) for row in each_row(inputs)])
         try:
             together = run(cycled(inputs, size))
@@ -117,7 +117,7 @@ def without_rows_that_break_a_batch(network: Network, evidence: Evidence) -> Evi
     if not evidence.batching.is_free or not network.of_type("Where"):
         return evidence
     first, *others = evidence.groups()[0]
-    with Runner(network) as run:
+    with NetworkRunner(network) as run:
 
         def runs_beside_the_first(example: Example) -> bool:
             try:

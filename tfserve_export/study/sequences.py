@@ -8,7 +8,7 @@ import numpy as np
 
 from tfserve_export.core.tensors import Batch
 from tfserve_export.graph.analysis.stretch import free_axes, stretched
-from tfserve_export.graph.execute import RUN_ERRORS, Runner
+from tfserve_export.graph.execute import RUN_ERRORS, NetworkRunner
 from tfserve_export.graph.network import Network, SequenceTrials
 from tfserve_export.graph.variety import Varied
 from tfserve_export.study.evidence import Evidence, Example
@@ -35,7 +35,7 @@ def without_empty_sequences(network: Network, evidence: Evidence) -> Evidence:
     if not shorter or not network.of_type("TensorListStack"):
         return evidence
     unfit = set()
-    with Runner(network) as run:
+    with NetworkRunner(network) as run:
         for each in shorter:
             try:
                 run(network.batching.feeds(evidence.model_inputs([each])))

@@ -4,14 +4,14 @@ import numpy as np
 
 from tfserve_export.core.tensors import Batch
 from tfserve_export.core.tolerance import Tolerance
-from tfserve_export.graph.execute import RUN_ERRORS, Runner
+from tfserve_export.graph.execute import RUN_ERRORS, NetworkRunner
 from tfserve_export.graph.network import Network
 
 
 def marks_padding(network: Network, mask: str, row: Batch, other: Batch) -> bool:
     """The two rows differ only in the ids of their padding, where `mask` is 0."""
     length = row[mask].shape[1]
-    with Runner(network) as run:
+    with NetworkRunner(network) as run:
 
         def at_first_token(inputs: Batch) -> Batch:
             answers = run(network.batching.feeds(inputs))

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from tfserve_export.core.tensors import Batch
 from tfserve_export.graph.analysis.hints import weight_shape
-from tfserve_export.graph.execute import RUN_ERRORS, Runner
+from tfserve_export.graph.execute import RUN_ERRORS, NetworkRunner
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.nodes import node_name
 
@@ -20,7 +20,7 @@ def longest_accepted(network: Network, row_of_length: Callable[[int], Batch]) ->
     sizes = sorted({size for shape in shapes for size in shape[-2:-1] if size and _FEWEST <= size <= _MOST})
     if not sizes:
         return None
-    with Runner(network) as run:
+    with NetworkRunner(network) as run:
         for size in sizes:
             if not _runs(run, network, row_of_length(size + 1)):
                 lengths = range(size, size - _MOST_RESERVED - 1, -1)
@@ -34,11 +34,11 @@ def takes_long_rows(network: Network, row: Batch) -> bool:
     from_tokens = network.descendants(inputs, controls=False, stop_at=("Shape",))
     if any(all(node_name(each) in from_tokens for each in node.input[:2]) for node in network.of_type(*_PRODUCTS)):
         return False
-    with Runner(network) as run:
+    with NetworkRunner(network) as run:
         return _runs(run, network, row)
 
 
-def _runs(run: Runner, network: Network, row: Batch) -> bool:
+def _runs(run: NetworkRunner, network: Network, row: Batch) -> bool:
     try:
         run(network.batching.feeds(row))
     except RUN_ERRORS:

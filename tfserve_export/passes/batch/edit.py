@@ -6,7 +6,7 @@ import numpy as np
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
 from tfserve_export.core.tensors import Batch, Shape, cycled
-from tfserve_export.graph.execute import RUN_ERRORS, Runner, reason
+from tfserve_export.graph.execute import RUN_ERRORS, NetworkRunner, reason
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.nodes import attr
 from tfserve_export.graph.rows import why_rows_may_mix
@@ -51,7 +51,7 @@ def with_free_shapes(network: Network, example: Batch) -> Network | None:
 def _why_a_batch_fails(network: Network, example: Batch) -> str | None:
     """The batch size may also be stated where only TensorFlow looks, as in the shapes of a loop."""
     try:
-        with Runner(network) as run:
+        with NetworkRunner(network) as run:
             run(cycled(example, 2))
     except RUN_ERRORS as cause:
         return reason(cause)

@@ -8,9 +8,9 @@ import numpy as np
 import tensorflow as tf
 
 from tfserve_export.core.phrases import counted
+from tfserve_export.core.runner import Runner
 from tfserve_export.core.tensors import OWN_MASK, Batch, as_array
 from tfserve_export.graph.analysis.updates import updates_in
-from tfserve_export.graph.batching import Run
 from tfserve_export.graph.execute import reason
 from tfserve_export.graph.nodes import node_name
 from tfserve_export.graph.reference import Carried, Nudge, Reference
@@ -73,7 +73,7 @@ class KerasReference(Reference):
             self._served = tf.function(self._called, autograph=False, reduce_retracing=True)
 
     @contextmanager
-    def running(self, nudge: Nudge | None = None) -> Iterator[Run]:
+    def running(self, nudge: Nudge | None = None) -> Iterator[Runner]:
         values = self.chosen
         if nudge:
             values = {name: nudge(values.get(name, each.numpy())) for name, each in self.traced.variables.items()}
