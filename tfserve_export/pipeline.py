@@ -1,12 +1,12 @@
-"""The export.
+"""The export: each stage in turn.
 
-config -> source -+-> passes -> signatures -> write -+-> proof -> publish
-                  +------------ reference -----------+
+config -> source -+-> study -> passes -> signature -> artefact -+-> proof -> publish
+                  +------------------ reference ----------------+
 """
 
+import errno
 import json
-import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
@@ -15,33 +15,45 @@ from pathlib import Path
 
 import tensorflow as tf
 
+from tfserve_export.artefacts.base import Artefact
 from tfserve_export.artefacts.manifest import write_manifest
-from tfserve_export.config.schema import Config
-from tfserve_export.core.errors import InputError
+from tfserve_export.artefacts.savedmodel.artefact import SavedModelArtefact
+from tfserve_export.artefacts.savedmodel.promises import Promises
+from tfserve_export.config.schema import AcceptSection, Config
+from tfserve_export.core.errors import CheckFailed, InputError
 from tfserve_export.core.findings import Finding
 from tfserve_export.core.paths import Place, Url
+from tfserve_export.core.progress import Progress, quietly
+from tfserve_export.core.questions import require_answers
 from tfserve_export.core.report import Export
-from tfserve_export.core.scores import Answer
 from tfserve_export.core.tensors import DEFAULT_SIGNATURE
 from tfserve_export.data.labels import read_labels
 from tfserve_export.graph.execute import reason
-from tfserve_export.parts import Part, Progress, kept_signatures
-from tfserve_export.proof.prove import Proved
+from tfserve_export.proof.candidate import Candidate
+from tfserve_export.proof.prove import Proved, Prover
 from tfserve_export.releases import store_at
 from tfserve_export.releases.compatibility import Live, held_against_live
 from tfserve_export.releases.fetch import fetched
+from tfserve_export.search.faulty_pass import proved_without_faulty_passes
+from tfserve_export.search.preprocessing import advice_on_preprocess, doubts_on_preprocess, planned_with_best_preprocess
+from tfserve_export.search.tuning import tuned
 from tfserve_export.serving.batching import batching_finding
 from tfserve_export.serving.server_files import write_server_files
 from tfserve_export.sources.load import Trained, load
+from tfserve_export.stages.kept import kept_signatures
+from tfserve_export.stages.plan import Plan, held_to_own_replies, plan_signature
+from tfserve_export.stages.rewrite import chosen_passes
+from tfserve_export.stages.write import write
+from tfserve_export.study.rows import rows_findings
 
 
-def run(
-    config: Config, progress: Progress = lambda _: None, *, model: object = None, trial_dir: Path | None = None
-) -> Export:
-    """A `model` in memory takes the place of `source`.
+def run(config: Config, progress: Progress = quietly, *, model: object = None, trial_dir: Path | None = None) -> Export:
+    """Export, prove and publish one version. Raises an ExportError, and publishes nothing, unless every check passes.
 
+    A `model` in memory takes the place of `source`.
     With `trial_dir`, publish there instead of in `export_dir`, and time the model: one job of a sweep.
     """
+    artefact = _saved_model(config)
     with ExitStack() as copies:
         with _file_errors():
             labels = read_labels(config.labels)
@@ -49,8 +61,9 @@ def run(
             trained = _loaded(config, model, copies)
 
             progress("Recording the source's answers")
-            main = Part.studied(trained, config, labels).held_to_own_replies().tuned(progress)
-            kept, findings = kept_signatures(main, progress)
+            plan = held_to_own_replies(_planned(trained, config, labels))
+            plan = tuned(plan, artefact, progress)
+            kept, findings = kept_signatures(plan, _build_alone, progress)
 
         name = config.name or trained.name
         served = store_at(config.export_dir / name)
@@ -58,14 +71,16 @@ def run(
         with _file_errors(store.place):
             version = store.chosen_version(config.version, trained.provenance.step)
             with store.staging() as staged, served.live(weights=config.verify.against_live) as live:
-                proved = main.prove(staged, live, progress, kept, is_trial=trial_dir is not None)
+                proved = _build(
+                    plan, artefact, staged, live=live, beside=kept, is_trial=trial_dir is not None, progress=progress
+                )
                 signatures = proved.servable.signatures
                 if config.serving.files:
                     findings = [*findings, batching_finding(signatures, config.serving)]
-                report = _report(name, main.config, trained, proved, findings, main.interface.answer())
-                _record_feature_names(report, main)
+                report = _report(name, plan, proved, findings)
+                _record_feature_names(report, plan)
                 in_use = Live(live, served.labels(), is_in_a_bucket=isinstance(served.place, Url))
-                report = held_against_live(report, main.config, staged, in_use)
+                report = held_against_live(report, plan.config, staged, in_use)
 
                 def finish(number: int) -> None:
                     if config.serving.files:
@@ -80,7 +95,59 @@ def run(
 def study_only(config: Config) -> None:
     """Raises the OpenQuestions that an export would, and writes nothing."""
     with ExitStack() as copies, _file_errors():
-        Part.studied(_loaded(config, None, copies), config, read_labels(config.labels))
+        _planned(_loaded(config, None, copies), config, read_labels(config.labels))
+
+
+def _saved_model(config: Config) -> Artefact:
+    return SavedModelArtefact(config.target, small_weights_as_constants=config.optimize.rewrite)
+
+
+def _planned(trained: Trained, config: Config, labels: Sequence[str]) -> Plan:
+    if config.searches_preprocess:
+        return planned_with_best_preprocess(trained, config, labels, _saved_model(config))
+    return plan_signature(trained, config, labels)
+
+
+def _build(
+    plan: Plan,
+    artefact: Artefact,
+    folder: Path,
+    *,
+    live: Path,
+    beside: Sequence[Candidate] = (),
+    is_trial: bool = False,
+    progress: Progress = quietly,
+) -> Proved:
+    """Rewrite a signature, write it into `folder` with those of `beside`, and prove it. Raises CheckFailed.
+
+    A trial is one job of a sweep. It is timed, and leaves the costly race of presets to the export of the winner.
+    """
+    config, verify = plan.config, plan.config.verify
+    if is_trial:  # a sweep ranks a job that scores nothing, and does not ask about it
+        verify = verify.model_copy(update={"accept": AcceptSection(labels=True, score=True)})
+    promises = Promises.of_config(config.as_data(), plan.interface.answer())
+    prover = Prover(verify=verify, promises=promises, live=live, is_timed=is_trial)
+
+    def write_and_prove(candidate: Candidate) -> Proved:
+        progress(f"Writing the {artefact.name}")
+        written = write(candidate, artefact, folder, beside=beside, config=config)
+        progress("Verifying it")
+        return prover.prove(written)
+
+    passes = chosen_passes(plan, artefact)
+    try:
+        proved = proved_without_faulty_passes(plan, passes, write_and_prove, progress)
+    except CheckFailed as failure:
+        advice = advice_on_preprocess(plan, passes, failure.findings)
+        raise CheckFailed(plan.findings + passes.findings + failure.findings + advice) from None
+    on_rows = rows_findings(plan.study.batching, proved.candidate.network, config.model.batch)
+    if "samples" in proved.metrics and not is_trial:
+        require_answers(doubts_on_preprocess(plan, proved.candidate.faithful))
+    return replace(proved, checks=plan.findings + passes.findings + on_rows + proved.checks)
+
+
+def _build_alone(plan: Plan, folder: Path) -> Proved:
+    return _build(plan, _saved_model(plan.config), folder, live=folder)
 
 
 def _loaded(config: Config, model: object, copies: ExitStack) -> Trained:
@@ -95,9 +162,8 @@ def _loaded(config: Config, model: object, copies: ExitStack) -> Trained:
     return replace(trained, provenance=replace(trained.provenance, path=origin))
 
 
-def _report(
-    name: str, config: Config, trained: Trained, proved: Proved, findings: list[Finding], answer: Answer | None
-) -> Export:
+def _report(name: str, plan: Plan, proved: Proved, findings: list[Finding]) -> Export:
+    trained, answer = plan.trained, plan.interface.answer()
     network, signatures = proved.servable.network, proved.servable.signatures
     return Export(
         path=Path(),
@@ -105,7 +171,7 @@ def _report(
         version=0,
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         tools={"tfserve-export": installed_version("tfserve-export"), "tensorflow": tf.__version__},
-        config=config.as_data(),
+        config=plan.config.as_data(),
         source=asdict(trained.provenance),
         weights={variable: asdict(origin) for variable, origin in trained.origins.items()},
         signatures={key: json.loads(json.dumps(asdict(signature))) for key, signature in signatures.items()},
@@ -117,11 +183,11 @@ def _report(
     )
 
 
-def _record_feature_names(report: Export, part: Part) -> None:
+def _record_feature_names(report: Export, plan: Plan) -> None:
     """Store what the samples call the columns of a matrix, so that `predict` can find them by name."""
-    verify = part.config.verify
+    verify = plan.config.verify
     if verify.samples:
-        reader = part.interface.request.reader(verify.label_column)
+        reader = plan.interface.request.reader(verify.label_column)
         for alias, names in reader.feature_names(verify.samples).items():
             report.signatures[DEFAULT_SIGNATURE]["inputs"][alias]["columns"] = names
 
@@ -134,7 +200,13 @@ def _file_errors(destination: Place | None = None) -> Iterator[None]:
         text = f"{cause.strerror} ({cause.filename or destination})" if isinstance(cause, OSError) else reason(cause)
         if destination is None:
             raise InputError(f"Cannot read the model or its files: {text}.") from cause
-        remedy = "Free some space, or choose" if re.search("space|quota", text) else "Choose"
+        remedy = "Free some space, or choose" if _is_out_of_space(cause) else "Choose"
         raise InputError(
             f"Cannot write to {destination}: {text}. Nothing was published. {remedy} another export_dir."
         ) from cause
+
+
+def _is_out_of_space(cause: Exception) -> bool:
+    if isinstance(cause, OSError):
+        return cause.errno in (errno.ENOSPC, errno.EDQUOT)
+    return isinstance(cause, tf.errors.ResourceExhaustedError)

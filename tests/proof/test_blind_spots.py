@@ -10,10 +10,9 @@ import tensorflow as tf
 
 from support import messages, random, save_model, served, v1
 from tfserve_export import CheckFailed
-from tfserve_export.artefacts.savedmodel import write
+from tfserve_export.artefacts.savedmodel import artefact, write
 from tfserve_export.passes.exact import recurrent
 from tfserve_export.passes.exact.recurrent.steps import STEPS_IN_A_TURN, Stepper
-from tfserve_export.proof import prove
 
 LEFT_OUT = 'The pass "rewrite recurrent loops" was left out'
 
@@ -24,7 +23,7 @@ def writing_wrongly(monkeypatch, spoil):
         spoil(network)
         write.write_saved_model(replace(servable, network=network), *arguments, **options)
 
-    monkeypatch.setattr(prove, "write_saved_model", wrongly)
+    monkeypatch.setattr(artefact, "write_saved_model", wrongly)
 
 
 @pytest.mark.parametrize(("width", "optimize"), [(16, "exact"), (2, "exact"), (16, "int8"), (16, "none")])

@@ -23,7 +23,7 @@ from support import (
     variable,
 )
 from tfserve_export import CheckFailed
-from tfserve_export.artefacts.savedmodel import write
+from tfserve_export.artefacts.savedmodel import artefact, write
 from tfserve_export.config.schema import OptimizeSection
 from tfserve_export.config.steps import Step
 from tfserve_export.graph.build import flat_graph
@@ -31,7 +31,6 @@ from tfserve_export.images import orientation, preprocess
 from tfserve_export.passes import passes_for
 from tfserve_export.passes.exact import spectral, winograd
 from tfserve_export.passes.manager import Pass
-from tfserve_export.proof import prove
 from tfserve_export.signature.defaults import Defaults
 from tfserve_export.signature.heads import (
     binary,
@@ -473,7 +472,7 @@ def test_a_wrong_writer_is_caught_in_every_signature(export, monkeypatch, optimi
             replace(servable, network=replace(servable.network, weights=weights)), *arguments, **options
         )
 
-    monkeypatch.setattr(prove, "write_saved_model", wrongly)
+    monkeypatch.setattr(artefact, "write_saved_model", wrongly)
     with pytest.raises(CheckFailed, match=IN_ALL_THREE):
         export(f"optimize={optimize}", ALL_METHODS, **one_value((None, 1024)))
     assert nothing_is_published()

@@ -9,7 +9,7 @@ import tensorflow as tf
 from support import messages, random, served, tf1_graph, v1, variable
 from tfserve_export import CheckFailed, InputError
 from tfserve_export.core.layout import folder_size
-from tfserve_export.proof import prove
+from tfserve_export.stages import write
 
 X, W = random(3, 256), random(256, 256, seed=1)
 
@@ -56,7 +56,7 @@ def test_a_list_chooses(export, towers):
 
 
 def test_a_kept_signature_that_goes_wrong_in_the_merge_is_caught(export, towers, monkeypatch):
-    merged = prove.merged
+    merged = write.merged
 
     def wrongly(main, others):
         servable = merged(main, others)
@@ -64,7 +64,7 @@ def test_a_kept_signature_that_goes_wrong_in_the_merge_is_caught(export, towers,
             servable.signatures["linear"] = servable.signatures["serving_default"]
         return servable
 
-    monkeypatch.setattr(prove, "merged", wrongly)
+    monkeypatch.setattr(write, "merged", wrongly)
     with pytest.raises(CheckFailed, match="linear is off"):
         export(towers, "signature.keep=[linear]")
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from tfserve_export.artefacts.base import LoadedArtefact
 from tfserve_export.artefacts.savedmodel.load import LoadedModel
 from tfserve_export.artefacts.savedmodel.promises import Promises
 from tfserve_export.config.schema import LabelsSection, VerifySection
@@ -61,7 +62,7 @@ class Score:
 
 
 def sample_findings(
-    model: LoadedModel, promises: Promises, verify: VerifySection, base: Path, labels: LabelsSection
+    model: LoadedArtefact, promises: Promises, verify: VerifySection, base: Path, labels: LabelsSection
 ) -> tuple[list[Finding], dict[str, float]]:
     """`base` holds the version that is live."""
     turned: list[str] = []
@@ -97,7 +98,7 @@ def no_labels(verify: VerifySection) -> InputError:
 
 
 def score(
-    model: LoadedModel, promises: Promises, verify: VerifySection, see: Callable[[Record], None] = lambda _: None
+    model: LoadedArtefact, promises: Promises, verify: VerifySection, see: Callable[[Record], None] = lambda _: None
 ) -> Score:
     assert verify.samples
     signature, answer = model.signatures[DEFAULT_SIGNATURE], promises.answer
@@ -127,7 +128,7 @@ def unclear_answer() -> InputError:
     )
 
 
-def _replies(model: LoadedModel, records: list[Record]) -> Iterable[tuple[Record, Batch]]:
+def _replies(model: LoadedArtefact, records: list[Record]) -> Iterable[tuple[Record, Batch]]:
     try:
         reply = model.run(stacked(records))
     except RequestError as cause:

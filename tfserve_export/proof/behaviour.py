@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tfserve_export.artefacts.savedmodel.load import LoadedModel
+from tfserve_export.artefacts.base import LoadedArtefact, Opened
 from tfserve_export.artefacts.savedmodel.read import REEXPORT
 from tfserve_export.artefacts.savedmodel.warmup import replay_warmup
 from tfserve_export.core.findings import Finding, error, ok, warning
@@ -16,11 +16,14 @@ from tfserve_export.graph.graph import Graph
 
 
 def behaviour(
-    model: LoadedModel, graph: Graph, tolerance: Tolerance, requests: dict[str, Batch], *, compares_rows: bool = True
+    opened: Opened, tolerance: Tolerance, requests: dict[str, Batch], *, compares_rows: bool
 ) -> list[Finding]:
+    """Check that each signature answers, answers alike twice and keeps its rows apart, and that the warm-up replays."""
+    model, graph = opened.model, opened.graph
+    assert model
     faults, tried, batched = [], [], []
     for key, signature in model.signatures.items():
-        if not all(port.tensor in graph for port in (*signature.inputs.values(), *signature.outputs.values())):
+        if key in opened.broken_signatures:
             continue
         given = requests[key] if requests.get(key, {}).keys() == signature.inputs.keys() else {}
         try:
@@ -43,7 +46,7 @@ def behaviour(
     return [success for keys, success in attempted if keys and success.check not in failed] + faults + _warmup(model)
 
 
-def _failed_request(model: LoadedModel, graph: Graph, key: str, cause: str, *, is_made_up: bool) -> Finding:
+def _failed_request(model: LoadedArtefact, graph: Graph, key: str, cause: str, *, is_made_up: bool) -> Finding:
     if is_made_up:
         try:
             model.try_out(key, graph, rows=1)
@@ -57,7 +60,7 @@ def _failed_request(model: LoadedModel, graph: Graph, key: str, cause: str, *, i
     return error("request", f"{key} fails: {cause}.", "`predict` on the samples names the ones at fault.")
 
 
-def _answers(model: LoadedModel, key: str, trial: Trial, tolerance: Tolerance) -> Iterator[Finding]:
+def _answers(model: LoadedArtefact, key: str, trial: Trial, tolerance: Tolerance) -> Iterator[Finding]:
     if not trial.is_finite:
         yield error(
             "request",
@@ -77,7 +80,7 @@ def _answers(model: LoadedModel, key: str, trial: Trial, tolerance: Tolerance) -
         )
 
 
-def _rows(model: LoadedModel, key: str, trial: Trial, tolerance: Tolerance) -> Iterator[Finding]:
+def _rows(model: LoadedArtefact, key: str, trial: Trial, tolerance: Tolerance) -> Iterator[Finding]:
     count = row_count(trial.inputs)
     shapes = {alias: values.shape for alias, values in trial.outputs.items()}
     if odd := [f"{alias} {shape_text(shape)}" for alias, shape in shapes.items() if shape[:1] != (count,)]:
@@ -106,7 +109,7 @@ def _padded_as(together: Batch, alone: Batch) -> Batch:
     return padded
 
 
-def _warmup(model: LoadedModel) -> list[Finding]:
+def _warmup(model: LoadedArtefact) -> list[Finding]:
     return_free_memory()
     try:
         count = replay_warmup(model)

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from tfserve_export.artefacts.savedmodel.load import LoadedModel
-from tfserve_export.artefacts.savedmodel.write import Servable
+from tfserve_export.artefacts.base import LoadedArtefact, Servable
 from tfserve_export.core.findings import Finding, error, ok, warning
 from tfserve_export.core.phrases import counted, listing
 from tfserve_export.core.tensors import Batch, each_row, shapes_of
@@ -13,18 +12,22 @@ from tfserve_export.core.tolerance import Standard
 from tfserve_export.graph.examples import ROWS
 from tfserve_export.graph.execute import NetworkRunner
 from tfserve_export.graph.network import Network
-from tfserve_export.graph.reference import NetworkReference
-from tfserve_export.passes.manager import REPORT_IT, Pass, run_passes
-from tfserve_export.passes.repair.precision import compute_in_float32, narrow_types
+from tfserve_export.passes.manager import REPORT_IT
+from tfserve_export.passes.repair.precision import narrow_types
 from tfserve_export.proof.compare import Claim, Replies, Verdict, compare
 from tfserve_export.signature.interface import Interface
 from tfserve_export.study.evidence import Evidence
 
+PARITY_FAILED = "parity.differs"
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, kw_only=True)
 class Candidate:
-    """Lossy passes make the proof one of two links. The `faithful` network must answer as the source does, and what is
-    written must answer as that network does with the same rounded weights, both within the same tolerance."""
+    """A network after its passes, with the answers that it must give.
+
+    Lossy passes make the proof one of two links. The `faithful` network must answer as the source does, and what is
+    written must answer as that network does with the same rounded weights, both within the same tolerance.
+    """
 
     network: Network
     faithful: Network  # before any lossy pass
@@ -32,19 +35,7 @@ class Candidate:
     promised: Evidence  # the same as `source`, but for what the lossy passes state that they change
     interface: Interface
     standard: Standard
-    lossy: Sequence[Pass]
-
-    @classmethod
-    def of(
-        cls, faithful: Network, lossy: Sequence[Pass], source: Evidence, interface: Interface, standard: Standard
-    ) -> "Candidate":
-        network, promised = run_passes(lossy, faithful), source
-        if lossy:
-            reference = NetworkReference(faithful, "the network with rounded weights does")
-            for statement in filter(None, (each.statement for each in lossy)):
-                reference = statement(reference)
-            promised = source.answered_by(reference, interface.request)
-        return cls(network, faithful, source, promised, interface, standard, lossy)
+    lossy: Sequence[str]  # the names of the lossy passes
 
     def assembled(self) -> Servable:
         return self.interface.assemble(self.network, self.ordinary_request(), self.promised.examples[0].answers)
@@ -52,11 +43,11 @@ class Candidate:
     def ordinary_request(self) -> Batch:
         return self.source.ordinary_request()
 
-    def replies_of(self, model: LoadedModel) -> Replies:
+    def replies_of(self, model: LoadedArtefact) -> Replies:
         """The written model against the source, in every signature."""
 
         def ask(key: str, request: Batch) -> Batch:
-            return self.interface.comparable(model.run(self.interface.feeds(key, request), key))
+            return self.interface.comparable(model.runner(key)(self.interface.feeds(key, request)))
 
         def expected(key: str, request: Batch, answers: Batch) -> Batch:
             return self.interface.comparable(self.interface.expected(key, request, answers))
@@ -68,9 +59,10 @@ class Candidate:
     def parity(self, replies: Replies) -> Finding:
         verdict = replies.verdict()
         first_link = network_faults(self.faithful, self.source, self.standard) if self.lossy else []
-        if faults := first_link + verdict.faults:
+        faults = first_link + verdict.faults
+        if faults:
             message = f"The export does not answer as its source: {'; '.join(faults)}."
-            return error("parity", message, f"The fault is in {self._suspects()}. {REPORT_IT}")
+            return error(PARITY_FAILED, message, REPORT_IT)
         return self._passed(verdict)
 
     def coverage(self, *, has_own_replies: bool) -> Finding:
@@ -85,30 +77,30 @@ class Candidate:
         )
 
     @property
-    def _is_narrowed(self) -> bool:
+    def is_narrowed(self) -> bool:
+        """Whether a lossy pass has put the arithmetic into a narrower type."""
         return narrow_types(self.network) != narrow_types(self.faithful)
-
-    def _suspects(self) -> str:
-        """Once the other passes are cleared."""
-        unrounded = compute_in_float32(self.network) if self._is_narrowed else self.network
-        if self.lossy and network_faults(unrounded, self.promised, self.standard):
-            return "the pass " + " or ".join(f'"{each.name}"' for each in self.lossy)
-        return "the input, the head or the writer"
 
     def _passed(self, verdict: Verdict) -> Finding:
         total = len(self.source.examples)
         samples = sum(each.query.origin == "sample" for each in self.source.examples)
-        kinds = [counted(samples, "sample")] * bool(samples) + [counted(total - samples, "made-up example")]
-        message = f"{listing(self.interface.signature_keys)} as the source on {' and '.join(kinds)}"
-        message += ", with the lossy choices applied to both" if self.lossy else ""
-        message += " and the arithmetic in float32" if self._is_narrowed else ""
+        examples = counted(total - samples, "made-up example")
+        if samples:
+            examples = f"{counted(samples, 'sample')} and {examples}"
+        message = f"{listing(self.interface.signature_keys)} as the source on {examples}"
+        if self.lossy:
+            message += ", with the lossy choices applied to both"
+        if self.is_narrowed:
+            message += " and the arithmetic in float32"
         message += f", largest difference {verdict.largest:.1e}"
         if verdict.unsteady:
             message += (
                 f"; on {len(verdict.unsteady)} of them, rounding moves the source's own answers past the tolerance"
             )
         if 2 * len(verdict.unsteady) > total:
-            return warning("parity", f"{message}.", "Expect such differences between machines and batch sizes too.")
+            return warning(
+                "parity.unsteady", f"{message}.", "Expect such differences between machines and batch sizes too."
+            )
         return ok("parity", message)
 
 

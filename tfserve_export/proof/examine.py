@@ -5,29 +5,27 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from tfserve_export.artefacts.base import Artefact, LoadedArtefact
+from tfserve_export.artefacts.savedmodel.artefact import SavedModelArtefact
 from tfserve_export.artefacts.savedmodel.folder import folder_rules
-from tfserve_export.artefacts.savedmodel.load import LoadedModel
-from tfserve_export.artefacts.savedmodel.platforms import platform_rules
 from tfserve_export.artefacts.savedmodel.promises import Promises
 from tfserve_export.artefacts.savedmodel.read import read_saved_model
-from tfserve_export.artefacts.savedmodel.rules import model_rules
 from tfserve_export.artefacts.savedmodel.warmup import recorded_requests
 from tfserve_export.config.schema import TargetSection
 from tfserve_export.core import layout
-from tfserve_export.core.errors import CheckFailed, InputError
+from tfserve_export.core.errors import InputError
 from tfserve_export.core.findings import Finding, error
 from tfserve_export.core.tensors import DEFAULT_SIGNATURE, Batch
 from tfserve_export.core.tolerance import Tolerance
 from tfserve_export.data.records import RecordReader, first_samples, stacked
 from tfserve_export.graph.examples import ROWS
-from tfserve_export.graph.screen import ops_of_the_server_alone, unknown_ops
 from tfserve_export.proof.behaviour import behaviour
 
 
 @dataclass(frozen=True)
 class Examined:
     findings: list[Finding]
-    model: LoadedModel | None  # None if it does not load
+    model: LoadedArtefact | None  # None if it does not load
 
 
 def check(path: Path, target: TargetSection, samples: Path | None = None) -> dict[Path, list[Finding]]:
@@ -42,13 +40,17 @@ def check(path: Path, target: TargetSection, samples: Path | None = None) -> dic
             promises = Promises.stored_in(folder)
             requests = _requests(folder, samples, promises)
             with examine(
-                folder, target, Tolerance(), requests, varies_with_the_batch=promises.varies_with_the_batch
+                SavedModelArtefact(target),
+                folder,
+                tolerance=Tolerance(),
+                requests=requests,
+                varies_with_the_batch=promises.varies_with_the_batch,
             ) as examined:
                 findings = examined.findings
         except InputError as cause:
             if samples:
                 raise
-            findings = [error("load", str(cause), "Copy the version again.")]
+            findings = [error("load.unreadable", str(cause), "Copy the version again.")]
         results[folder] = results.get(folder, []) + findings
     return results
 
@@ -66,28 +68,17 @@ def _requests(folder: Path, samples: Path | None, promises: Promises) -> dict[st
 
 @contextmanager
 def examine(
-    folder: Path,
-    target: TargetSection,
-    tolerance: Tolerance,
-    requests: dict[str, Batch] = {},
-    *,
-    varies_with_the_batch: bool = False,
+    artefact: Artefact, folder: Path, *, tolerance: Tolerance, requests: dict[str, Batch], varies_with_the_batch: bool
 ) -> Iterator[Examined]:
     """Hold one version against the rules, load it, and run `requests` (by signature), or made-up ones, through it.
 
     A reply that `varies_with_the_batch` may rightly differ from that to a row alone. Only parity can judge that.
     """
-    saved = read_saved_model(folder)
-    findings = model_rules(saved) + platform_rules(saved, target)
-    if cannot_run := ops_of_the_server_alone(saved.graph):
-        yield Examined(findings + unknown_ops(saved.graph) + cannot_run, None)
+    opened = artefact.open(folder)
+    if opened.model is None:
+        yield Examined(opened.findings, None)
         return
-    try:
-        model = LoadedModel(saved)
-    except CheckFailed as failure:
-        yield Examined(findings + failure.findings, None)
-        return
-    with model:
-        findings += behaviour(model, saved.graph, tolerance, requests, compares_rows=not varies_with_the_batch)
-        del saved  # which holds a copy of every constant
+    with opened.model as model:
+        findings = opened.findings + behaviour(opened, tolerance, requests, compares_rows=not varies_with_the_batch)
+        del opened  # whose graph holds a copy of every constant
         yield Examined(findings, model)

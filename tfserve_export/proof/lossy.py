@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfserve_export.artefacts.savedmodel.load import LoadedModel
+from tfserve_export.artefacts.base import LoadedArtefact
 from tfserve_export.artefacts.savedmodel.ranked import best_of_either
 from tfserve_export.config.schema import VerifySection
 from tfserve_export.core.findings import Finding, error, ok, warning
@@ -62,7 +62,7 @@ def lossy_effect(exact: Evidence, lossy: Evidence, interface: Interface, limit: 
     return _within(limit, pairs, message)
 
 
-def bfloat16_effect(exact: Evidence, model: LoadedModel, interface: Interface, verify: VerifySection) -> Finding:
+def bfloat16_effect(exact: Evidence, model: LoadedArtefact, interface: Interface, verify: VerifySection) -> Finding:
     """No statement says how a CPU rounds, so the written model itself is asked."""
     try:
         pairs = list(_asked(exact, model, interface))
@@ -87,7 +87,7 @@ def _reply(example: Example, interface: Interface) -> Batch:
     return interface.expected(DEFAULT_SIGNATURE, example.query.request, example.answers)
 
 
-def _asked(exact: Evidence, model: LoadedModel, interface: Interface) -> Iterator[_Pair]:
+def _asked(exact: Evidence, model: LoadedArtefact, interface: Interface) -> Iterator[_Pair]:
     """Every example alone, and the first few in one batch too, since other kernels run then."""
     batches = [[each] for each in exact.examples] + ([] if exact.served_batching.padded else [exact.ordinary(ROWS)])
     for batch in batches:

@@ -7,10 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from tfserve_export.config.schema import VerifySection
+from tfserve_export.artefacts.base import Artefact
+from tfserve_export.config.schema import Config, OptimizeSection, VerifySection
 from tfserve_export.config.steps import Resize
 from tfserve_export.core.errors import InputError
-from tfserve_export.core.findings import Finding, ok, warning
+from tfserve_export.core.findings import Finding, error, ok, warning
 from tfserve_export.core.phrases import counted
 from tfserve_export.core.questions import Question, doubt
 from tfserve_export.data.records import Record, sound_records
@@ -19,26 +20,63 @@ from tfserve_export.graph.network import Network
 from tfserve_export.images import plain
 from tfserve_export.images.pipelines import Pipeline, presets
 from tfserve_export.metrics.accuracy import no_labels, unclear_answer
+from tfserve_export.passes.manager import PassManager
 from tfserve_export.search.race import Entrant, Race
 from tfserve_export.signature.inputs import make_input
 from tfserve_export.signature.inputs.base import Input, InputSettings
 from tfserve_export.signature.inputs.pixels import Pixels
 from tfserve_export.signature.interface import Interface
+from tfserve_export.sources.load import Trained
+from tfserve_export.stages.plan import Plan, input_settings, plan_signature
+from tfserve_export.stages.rewrite import chosen_passes
 
 MAX_SAMPLES = 512
 _SHOWN = 5
 
 
-def starting_point(settings: InputSettings) -> Pipeline:
+def planned_with_best_preprocess(trained: Trained, config: Config, labels: Sequence[str], artefact: Artefact) -> Plan:
+    """The plan for `preprocess=auto`, with the steps that score best on the samples."""
+    settings = input_settings(config)
+    # A first plan, without the samples, gives the head and a network that takes batches.
+    plainest = {
+        "verify": VerifySection(),
+        "optimize": OptimizeSection(compute=config.optimize.compute),
+        "preprocess": _starting_point(settings).steps,
+    }
+    first = plan_signature(trained, config.model_copy(update=plainest), labels)
+    network = chosen_passes(first, artefact).faithful_network()
+    best, finding = _best_pipeline(network, first.interface, settings, config.verify)
+    trained = replace(trained, findings=[*trained.findings, finding])
+    return plan_signature(trained, config.model_copy(update={"preprocess": best.steps}), labels)
+
+
+def doubts_on_preprocess(plan: Plan, network: Network) -> list[Question]:
+    """A question, if a preset does clearly better on the labelled images than the recipe's own steps."""
+    verify = plan.config.verify
+    if not isinstance(plan.interface.request.front, Pixels) or verify.accept.preprocess:
+        return []
+    return _better_preset(network, plan.interface, input_settings(plan.config), verify)
+
+
+def advice_on_preprocess(plan: Plan, passes: PassManager, failed: Sequence[Finding]) -> list[Finding]:
+    """For an export that failed after it was scored: an error that names a better preset, if there is one."""
+    if not any(each.check in ("accuracy", "error") for each in failed):
+        return []
+    remedy = "Check what training did, or use preprocess=auto."
+    doubts = doubts_on_preprocess(plan, passes.faithful_network())
+    return [error("preprocess.better-preset", each.seen, remedy) for each in doubts]
+
+
+def _starting_point(settings: InputSettings) -> Pipeline:
     """What the search starts from: a plain resize, and no scaling."""
     return replace(Pipeline.of(settings.steps), geometry=(Resize(convention="half_pixel"),))
 
 
-def best_pipeline(
+def _best_pipeline(
     network: Network, interface: Interface, settings: InputSettings, verify: VerifySection
 ) -> tuple[Pipeline, Finding]:
-    """One choice at a time, each with the best of those before: all of their combinations would be some thousands."""
-    front, start = interface.request.front, starting_point(settings)
+    """Find the best steps one choice at a time, since all of their combinations would be some thousands."""
+    front, start = interface.request.front, _starting_point(settings)
     assert isinstance(front, Pixels)  # since it has steps
     if interface.answer() is None:
         raise unclear_answer()
@@ -47,7 +85,8 @@ def best_pipeline(
             raise no_labels(verify)
 
         def best_of(pipelines: Sequence[Pipeline]) -> Pipeline:
-            if not (ranking := race.ranking(pipelines)):
+            ranking = race.ranking(pipelines)
+            if not ranking:
                 raise InputError(f"preprocess=auto: the model does not answer {verify.samples} in any usual way.")
             return ranking[0].pipeline
 
@@ -67,10 +106,9 @@ def best_pipeline(
         return chosen.pipeline, _report(chosen, ranking, sum(map(bool, race.entrants.values())))
 
 
-def better_preset(
+def _better_preset(
     network: Network, interface: Interface, settings: InputSettings, verify: VerifySection
 ) -> list[Question]:
-    """A question, if a preset does clearly better on the labelled samples than the recipe's own steps."""
     own = Pipeline.of(settings.steps)
     rivals = [*_presets_like(own), *(replace(own, scaling=each.scaling) for each in presets().values())]
     with _race(network, interface, settings, verify) as race:
@@ -144,4 +182,4 @@ def _report(chosen: Entrant, ranking: Sequence[Entrant], tried: int) -> Finding:
         f"The leaders are too close to tell apart on {counted(chosen.count, 'sample')}, and differ {differs}. "
         "Give more or harder samples, or check what training did."
     )
-    return warning("preprocess", f"{message}\n   ", advice)
+    return warning("preprocess.too-close", f"{message}\n   ", advice)

@@ -6,18 +6,20 @@ import tempfile
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tfserve_export.artefacts.savedmodel.load import LoadedModel
-from tfserve_export.artefacts.savedmodel.read import read_saved_model
-from tfserve_export.artefacts.savedmodel.write import Servable, write_saved_model
+from tfserve_export.artefacts.base import Artefact, LoadedArtefact
 from tfserve_export.core.errors import CheckFailed
 from tfserve_export.core.findings import Finding, ok, warning
 from tfserve_export.core.phrases import listing
+from tfserve_export.core.progress import Progress
 from tfserve_export.core.tensors import Batch, cycled
 from tfserve_export.data.codec import RequestError
 from tfserve_export.graph.execute import RUN_ERRORS, reason
+from tfserve_export.passes.manager import run_passes
+from tfserve_export.stages.plan import Plan
+from tfserve_export.stages.rewrite import chosen_passes
 
 SECONDS = 300  # after which no further pass is tried
 RACE_SECONDS = 2
@@ -27,6 +29,33 @@ _SURE = 2.33  # standard deviations, for the same odds
 _FAILURES = (*RUN_ERRORS, CheckFailed, RequestError)
 
 clock = time.perf_counter
+
+
+def tuned(plan: Plan, artefact: Artefact, progress: Progress) -> Plan:
+    """The plan without the exact passes that slow this model down, if `optimize.tune` asks for that."""
+    if not plan.config.optimize.tune:
+        return plan
+    evidence = plan.study.evidence
+    request = evidence.ordinary_request()
+
+    def loaded_without(skip: Sequence[str]) -> LoadedArtefact:
+        passes = chosen_passes(_skipping(plan, skip), artefact)
+        network = run_passes(passes.lossy, passes.faithful_network())
+        with tempfile.TemporaryDirectory() as folder:
+            artefact.write(plan.interface.assemble(network, request, evidence.examples[0].answers), Path(folder))
+            return artefact.load(Path(folder))
+
+    batch_sizes = sorted(set(plan.config.serving.warmup_batches)) or [1]
+    tuner = Tuner(loaded_without=loaded_without, request=request, batch_sizes=batch_sizes, progress=progress)
+    # The last passes are the likeliest to depend on the CPU, and time may run out.
+    last_first = chosen_passes(plan, artefact).at_work()[::-1]
+    choice = tuner.tune(last_first, plan.config.optimize.skip)
+    return _skipping(plan, choice.skip).with_findings([choice.finding])
+
+
+def _skipping(plan: Plan, names: Sequence[str]) -> Plan:
+    optimize = plan.config.optimize.model_copy(update={"skip": tuple(names), "tune": False})
+    return replace(plan, config=plan.config.model_copy(update={"optimize": optimize}))
 
 
 @dataclass(frozen=True)
@@ -39,15 +68,17 @@ class Tuned:
 class Tuner:
     """Leaves out one pass after another, and keeps each gain. At most two models are loaded at a time."""
 
-    without: Callable[[Sequence[str]], Servable]
+    loaded_without: Callable[[Sequence[str]], LoadedArtefact]
     request: Batch
     batch_sizes: Sequence[int]
-    progress: Callable[[str], None]
+    progress: Progress
 
     def tune(self, names: Sequence[str], skip: Sequence[str]) -> Tuned:
-        """`names` are the passes to try without, and `skip` those that the recipe leaves out already."""
-        deadline, gains, untimed = clock() + SECONDS, dict[str, float](), dict[str, str]()
-        best: LoadedModel | None = None
+        """Time the model without each of `names` in turn. The recipe leaves out those of `skip` already."""
+        deadline = clock() + SECONDS
+        gains: dict[str, float] = {}
+        untimed: dict[str, str] = {}  # the reason, by pass
+        best: LoadedArtefact | None = None
         with ExitStack() as held:
             for name in names:
                 if clock() > deadline:
@@ -56,8 +87,8 @@ class Tuner:
                 self.progress(f'Timing it without "{name}"')
                 with ExitStack() as trial:
                     try:
-                        best = best or held.enter_context(self._loaded([*skip, *gains]))
-                        rival = trial.enter_context(self._loaded([*skip, *gains, name]))
+                        best = best or held.enter_context(self.loaded_without([*skip, *gains]))
+                        rival = trial.enter_context(self.loaded_without([*skip, *gains, name]))
                         gain = self._race(best, rival)
                     except _FAILURES as cause:  # the proof deals with a pass that is at fault
                         untimed[name] = reason(cause)
@@ -68,25 +99,24 @@ class Tuner:
                         held.enter_context(trial.pop_all())
         return Tuned((*skip, *gains), self._finding(names, skip, gains, untimed))
 
-    def _loaded(self, skip: Sequence[str]) -> LoadedModel:
-        with tempfile.TemporaryDirectory() as folder:
-            write_saved_model(self.without(skip), Path(folder), constants=True, collections=False)
-            return LoadedModel(read_saved_model(Path(folder)))
-
-    def _race(self, best: LoadedModel, rival: LoadedModel) -> float | None:
+    def _race(self, best: LoadedArtefact, rival: LoadedArtefact) -> float | None:
         """How many times faster the rival is, if it surely is. Each batch size counts the same."""
         self._round(best, rival)  # kernels are chosen on the first run of each shape
         ratios: list[float] = []
         deadline = clock() + RACE_SECONDS
-        while len(ratios) < _MAX_ROUNDS and (
-            clock() < deadline or (len(ratios) < _MIN_ROUNDS and min(ratios, default=2) > 1)
-        ):
-            ratios.append(1 / self._round(rival, best) if len(ratios) % 2 else self._round(best, rival))
+        while len(ratios) < _MAX_ROUNDS:
+            needs_more_wins = len(ratios) < _MIN_ROUNDS and all(ratio > 1 for ratio in ratios)
+            if clock() >= deadline and not needs_more_wins:
+                break
+            if len(ratios) % 2:  # they take turns at going first
+                ratios.append(1 / self._round(rival, best))
+            else:
+                ratios.append(self._round(best, rival))
         wins, gain = sum(ratio > 1 for ratio in ratios), statistics.median(ratios)
         is_sure = 2 * wins - len(ratios) > _SURE * math.sqrt(len(ratios))
         return gain if is_sure and gain >= MIN_GAIN else None
 
-    def _round(self, first: LoadedModel, second: LoadedModel) -> float:
+    def _round(self, first: LoadedArtefact, second: LoadedArtefact) -> float:
         batches = (cycled(self.request, size) for size in self.batch_sizes)
         return statistics.geometric_mean(seconds_for(first, batch) / seconds_for(second, batch) for batch in batches)
 
@@ -103,11 +133,11 @@ class Tuner:
         repeat = f"To repeat the choice, replace optimize=tune with '{line}'"
         if untimed:
             causes = "; ".join(f'"{name}" ({cause})' for name, cause in untimed.items())
-            return warning("tune", f"{message}. Kept without timing: {causes}.", f"{repeat}.")
+            return warning("tune.untimed", f"{message}. Kept without timing: {causes}.", f"{repeat}.")
         return ok("tune", f"{message}. {repeat}")
 
 
-def seconds_for(model: LoadedModel, batch: Batch) -> float:
+def seconds_for(model: LoadedArtefact, batch: Batch) -> float:
     start = clock()
     model.run(batch)
     return clock() - start

@@ -7,8 +7,8 @@ from typing import TypeVar
 import numpy as np
 import tensorflow as tf
 
+from tfserve_export.artefacts.base import Servable
 from tfserve_export.artefacts.savedmodel.api import to_examples
-from tfserve_export.artefacts.savedmodel.write import Servable
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.masks import with_masks_read
 from tfserve_export.core.phrases import listing

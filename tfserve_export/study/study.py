@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 
-from tfserve_export.config.schema import SignatureSection, VerifySection
+from tfserve_export.config.schema import Config
 from tfserve_export.core.errors import ExportError, InputError
 from tfserve_export.core.findings import Finding, ok, warning
 from tfserve_export.core.phrases import listing
@@ -51,52 +51,34 @@ class Study:
     questions: list[Question]
 
 
-def study(
-    trained: Trained,
-    batch: str | int,
-    settings: InputSettings,
-    signature: SignatureSection,
-    verify: VerifySection,
-    compute: str,
-) -> Study:
-    """Learn how the source takes its rows, and record its answers to the examples.
-
-    `batch` is `model.batch`, and `compute` is `optimize.compute`.
-    """
+def study(trained: Trained, config: Config, settings: InputSettings) -> Study:
+    """Learn how the source takes its rows, and record its answers to the examples."""
+    batch, verify = config.model.batch, config.verify
     if batch == "auto" and _takes_one_waveform(trained.network, settings):
         batch = "add"
     try:
-        return _study(trained, batch, settings, signature, verify, compute)
+        return _study(trained, config, settings, batch=batch)
     except OpenQuestions:
         raise
-    except InputError as failure:
-        if not (verify.samples or verify.expected) or batch != "auto":
-            raise
-        # The samples may be right, and not fit only because the first axis was taken for a batch.
-        try:
-            _study(
-                trained,
-                batch,
-                settings,
-                signature,
-                verify.model_copy(update={"samples": None, "expected": None}),
-                compute,
-            )
-        except OpenQuestions:
-            raise
-        except ExportError:
-            pass
-        raise failure
+    except InputError:
+        if batch == "auto" and (verify.samples or verify.expected):
+            _ask_about_the_first_axis(trained, config, settings)
+        raise
 
 
-def _study(
-    trained: Trained,
-    batch: str | int,
-    settings: InputSettings,
-    signature: SignatureSection,
-    verify: VerifySection,
-    compute: str,
-) -> Study:
+def _ask_about_the_first_axis(trained: Trained, config: Config, settings: InputSettings) -> None:
+    """Raises the questions of a study without samples, which may not fit only as that axis was taken for a batch."""
+    verify = config.verify.model_copy(update={"samples": None, "expected": None})
+    try:
+        _study(trained, config.model_copy(update={"verify": verify}), settings, batch="auto")
+    except OpenQuestions:
+        raise
+    except ExportError:
+        return
+
+
+def _study(trained: Trained, config: Config, settings: InputSettings, *, batch: str | int) -> Study:
+    verify = config.verify
     network = run_passes(first_repairs(), trained.network)
     time_major = (
         stated_time_major(network) if batch == "time_major" else found_time_major(network) if batch == "auto" else None
@@ -108,7 +90,7 @@ def _study(
     request = Request(
         make_input(replace(settings, fast_decode=False), network),
         network.batched_inputs(),
-        signature,
+        config.signature,
         settings.given.defaults,
     )
 
@@ -152,7 +134,7 @@ def _study(
             "and keeps its second apart. Requests send it with the rows first"
         )
         findings.append(ok("signature", message))
-    if (narrow := narrow_types(network)) and compute == "own":
+    if (narrow := narrow_types(network)) and config.optimize.compute == "own":
         message = f"The model computes in {listing(sorted(narrow))}, which most CPUs run much more slowly than float32."
         findings.append(warning("speed", message, "To serve on CPUs, set optimize=float32."))
     answers = [each.answers for each in evidence.examples]

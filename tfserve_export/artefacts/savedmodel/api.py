@@ -11,7 +11,7 @@ from tensorflow_serving.apis.input_pb2 import Input
 from tensorflow_serving.apis.predict_pb2 import PredictRequest, PredictResponse
 from tensorflow_serving.apis.regression_pb2 import RegressionRequest, RegressionResponse
 
-from tfserve_export.artefacts.savedmodel.load import LoadedModel
+from tfserve_export.artefacts.base import LoadedArtefact
 from tfserve_export.core.phrases import listing, shape_text
 from tfserve_export.core.tensors import DEFAULT_SIGNATURE, Batch, Signature, row_count
 from tfserve_export.data.codec import RequestError
@@ -19,7 +19,7 @@ from tfserve_export.data.codec import RequestError
 MAX_TENSOR_VALUES = 500_000_000  # a TensorProto of a few bytes can claim any shape
 
 
-def predict(model: LoadedModel, request: PredictRequest) -> PredictResponse:
+def predict(model: LoadedArtefact, request: PredictRequest) -> PredictResponse:
     key = request.model_spec.signature_name or DEFAULT_SIGNATURE
     if key not in model.signatures:
         raise RequestError(f'Serving signature key "{key}" not found.', "FAILED_PRECONDITION")
@@ -40,7 +40,7 @@ def predict(model: LoadedModel, request: PredictRequest) -> PredictResponse:
     return PredictResponse(model_spec={"signature_name": key}, outputs=outputs)
 
 
-def classify(model: LoadedModel, request: ClassificationRequest) -> ClassificationResponse:
+def classify(model: LoadedArtefact, request: ClassificationRequest) -> ClassificationResponse:
     key, signature = _example_signature(model, request.model_spec.signature_name)
     if not signature.outputs.keys() & {"classes", "scores"} or len(signature.outputs) > 2:
         raise RequestError("Expected classification signature outputs to contain at least one of classes or scores")
@@ -63,7 +63,7 @@ def classify(model: LoadedModel, request: ClassificationRequest) -> Classificati
     return reply
 
 
-def regress(model: LoadedModel, request: RegressionRequest) -> RegressionResponse:
+def regress(model: LoadedArtefact, request: RegressionRequest) -> RegressionResponse:
     key, signature = _example_signature(model, request.model_spec.signature_name)
     if len(signature.outputs) != 1:
         raise RequestError("Expected one output Tensor.")
@@ -109,7 +109,7 @@ def _feature(values: np.ndarray) -> dict[str, Any]:
     return {kind: {"value": (values.astype(np.int64) if values.dtype == bool else values).ravel().tolist()}}
 
 
-def _example_signature(model: LoadedModel, name: str) -> tuple[str, Signature]:
+def _example_signature(model: LoadedArtefact, name: str) -> tuple[str, Signature]:
     key = name or DEFAULT_SIGNATURE
     if key not in model.signatures:
         raise RequestError(f"No signature was found with the name: {key}")

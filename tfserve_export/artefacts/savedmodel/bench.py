@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from tfserve_export.artefacts.base import LoadedArtefact
 from tfserve_export.artefacts.savedmodel.load import LoadedModel
 from tfserve_export.artefacts.savedmodel.read import REEXPORT, chosen, read_saved_model
 from tfserve_export.artefacts.savedmodel.warmup import recorded_requests
@@ -57,7 +58,9 @@ def bench(
     return timings
 
 
-def measure(model: LoadedModel, rows: Batch, batch_size: int, seconds: float, key: str = DEFAULT_SIGNATURE) -> Timing:
+def measure(
+    model: LoadedArtefact, rows: Batch, batch_size: int, seconds: float, key: str = DEFAULT_SIGNATURE
+) -> Timing:
     batch = cycled(rows, batch_size)
     model.run(batch, key)  # kernels are chosen on the first run of each shape
     times: list[float] = []

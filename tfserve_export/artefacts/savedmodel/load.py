@@ -1,4 +1,4 @@
-"""A loaded model. Verification, `predict`, `serve` and `bench` all answer through this class."""
+"""A SavedModel in a session."""
 
 import copy
 from collections.abc import Mapping, Sequence
@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 import tensorflow as tf
 
+from tfserve_export.artefacts.base import LoadedArtefact
 from tfserve_export.artefacts.savedmodel.ranked import unranked_source
 from tfserve_export.artefacts.savedmodel.read import REEXPORT, SavedModel, read_saved_model, require_safe
 from tfserve_export.core import layout
@@ -16,16 +17,14 @@ from tfserve_export.core.findings import error
 from tfserve_export.core.paths import literal_prefix
 from tfserve_export.core.tensors import DEFAULT_SIGNATURE, Batch, as_array
 from tfserve_export.data.codec import RequestError
-from tfserve_export.graph.examples import ROWS, Trial, find_examples
 from tfserve_export.graph.execute import RUN_ERRORS, new_session, reason
 from tfserve_export.graph.files import declared_assets, init_ops
-from tfserve_export.graph.graph import Graph
 
 _STATUS_NAMES = {code: name for name, code in vars(tf.errors).items() if name.isupper()}
 _SHAPE_ATTRS = "shape", "_output_shapes"
 
 
-class LoadedModel:
+class LoadedModel(LoadedArtefact):
     """Loads in graph mode, step for step as the server's C++ loader does: import, restore, init op.
 
     `tf.saved_model.load` would hide faults that fail on a server, and `tf.compat.v1.saved_model.load` adds some of
@@ -44,7 +43,8 @@ class LoadedModel:
             if saved.has_variables and saver.restore_op_name:
                 with literal_prefix(saved.folder / layout.VARIABLES) as prefix:
                     self._session.run(saver.restore_op_name, assets | {saver.filename_tensor_name: prefix})
-            if ops := init_ops(saved.meta):
+            ops = init_ops(saved.meta)
+            if ops:
                 self._session.run(ops, assets)
         except (*RUN_ERRORS, TypeError) as cause:
             raise CheckFailed([error("load", f"The model does not load: {reason(cause)}.", REEXPORT)]) from cause
@@ -79,21 +79,7 @@ class LoadedModel:
             raise RequestError(reason(cause)) from ValueError(cause)
         return {alias: as_array(value) for alias, value in results.items()}
 
-    def try_out(self, key: str, graph: Graph, given: Batch = {}, rows: int = ROWS) -> Trial:
-        """Run a signature on `given` inputs, or on some that are made up to suit the graph. Raises NothingRuns."""
-
-        def run(batch: Batch) -> Batch:
-            try:
-                return self.run(batch, key)
-            except RequestError as cause:
-                raise cause.__cause__ or cause from None
-
-        return find_examples(graph, self.signatures[key].inputs, run, given, rows)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._session.close()
 
 

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import tensorflow as tf
 
-from tfserve_export.artefacts.savedmodel.write import Servable
+from tfserve_export.artefacts.base import Servable
 from tfserve_export.core.tensors import Port, Signature
 from tfserve_export.graph.graph import Graph
 from tfserve_export.graph.inline import paste

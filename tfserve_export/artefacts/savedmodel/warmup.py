@@ -11,8 +11,8 @@ from tensorflow_serving.apis.classification_pb2 import ClassificationRequest
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 from tensorflow_serving.apis.regression_pb2 import RegressionRequest
 
+from tfserve_export.artefacts.base import LoadedArtefact
 from tfserve_export.artefacts.savedmodel import api
-from tfserve_export.artefacts.savedmodel.load import LoadedModel
 from tfserve_export.core import layout
 from tfserve_export.core.tensors import CLASSIFY, DEFAULT_SIGNATURE, PREDICT, Batch, cycled
 from tfserve_export.data.codec import RequestError
@@ -33,7 +33,7 @@ def write_warmup(folder: Path, requests: Mapping[str, Batch], methods: Mapping[s
             writer.write(log.SerializeToString())
 
 
-def replay_warmup(model: LoadedModel) -> int:
+def replay_warmup(model: LoadedArtefact) -> int:
     """How many records there were. Raises RequestError where the server would give up."""
     count = 0
     for count, log in enumerate(_read(model.folder / layout.WARMUP), 1):
@@ -73,7 +73,7 @@ def _read(file: Path) -> Iterator[PredictionLog]:
         raise RequestError(f"it is not a TFRecord of PredictionLog messages: {reason(cause)}") from cause
 
 
-def _replay(model: LoadedModel, log: PredictionLog) -> None:
+def _replay(model: LoadedArtefact, log: PredictionLog) -> None:
     match log.WhichOneof("log_type"):
         case "predict_log":
             api.predict(model, log.predict_log.request)

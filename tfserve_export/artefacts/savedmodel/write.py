@@ -3,7 +3,6 @@
 import json
 import shutil
 from collections import Counter
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
@@ -13,8 +12,9 @@ from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef, TensorInfo
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
+from tfserve_export.artefacts.base import Servable
 from tfserve_export.core import layout
-from tfserve_export.core.tensors import DEFAULT_SIGNATURE, Port, Signature
+from tfserve_export.core.tensors import DEFAULT_SIGNATURE, Port
 from tfserve_export.graph.execute import new_session
 from tfserve_export.graph.graph import Graph
 from tfserve_export.graph.inline import paste
@@ -28,12 +28,6 @@ v1 = tf.compat.v1
 CONSTANT_BUDGET_BYTES = 1_000_000
 MAX_CONSTANT_MATRIX_BYTES = 64_000
 SETUP = "setup"
-
-
-@dataclass(frozen=True)
-class Servable:
-    network: Network
-    signatures: dict[str, Signature]
 
 
 def write_saved_model(servable: Servable, folder: Path, *, constants: bool, collections: bool) -> None:
