@@ -6,13 +6,14 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import takewhile
-from typing import Literal
+from typing import Literal, Self
 
 from tfserve_export.core.errors import CheckFailed
 from tfserve_export.core.findings import Finding, error, warning
 from tfserve_export.graph.execute import RUN_ERRORS, reason
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.reference import NetworkReference
+from tfserve_export.passes.rule import Rule
 
 log = logging.getLogger(__name__)
 REPORT_IT = "Please report this as a bug."
@@ -28,6 +29,11 @@ class Pass:
     has_fallback: bool = False  # whether a later pass does the same job more slowly
     statement: Callable[[NetworkReference], NetworkReference] | None = None  # what a lossy pass should change
     needs_float32: bool = False  # whether it would amplify bfloat16's rounding, or pays only without it
+    widens_weights: bool = False  # whether it widens the range within a kernel's column, which rounding pays for
+
+    @classmethod
+    def of(cls, rule: type[Rule], *, needs_float32: bool = False, widens_weights: bool = False) -> Self:
+        return cls(rule.name, rule.kind, rule.apply, needs_float32=needs_float32, widens_weights=widens_weights)
 
     @property
     def is_optional(self) -> bool:
@@ -67,7 +73,8 @@ class PassManager:
         """The names of the exact passes that change the network."""
         names, before = [], self._source
         for each, network in self._stages():
-            names += [each.name] if each.kind == "exact" and not network.computes_as(before) else []
+            if each.kind == "exact" and not network.computes_as(before):
+                names.append(each.name)
             before = network
         return names
 
@@ -83,7 +90,8 @@ class PassManager:
             before = network
             if was_right and not suspects:
                 continue
-            if not (faults := _faults(disproof, network)):
+            faults = _faults(disproof, network)
+            if not faults:
                 suspects, was_right = [], True
             elif was_right or each not in first_repairs[:-1]:
                 self._drop(suspects, "; ".join(faults))

@@ -34,7 +34,8 @@ class Transform:
     def of_kernel(self) -> np.ndarray:
         """[points, taps]."""
         frequency, direction, _ = self._points
-        return _cosine(direction + frequency * (np.arange(self.taps) - (self.taps - 1) // 2 * self.is_padded))
+        centre = (self.taps - 1) // 2 if self.is_padded else 0
+        return _cosine(direction + frequency * (np.arange(self.taps) - centre))
 
     def inverse(self) -> np.ndarray:
         """[output positions, points]."""
@@ -44,7 +45,8 @@ class Transform:
     @cached_property
     def _points(self) -> np.ndarray:
         """[3, points, 1]: each one's frequency and direction, in turns, and its share in the result."""
-        period = self.size + self.taps // 2 * self.is_padded  # just so long that what wraps around lands on zeros
+        # The period is just so long that what wraps around lands on zeros.
+        period = self.size + self.taps // 2 if self.is_padded else self.size
         points = []
         for index in range(period // 2 + 1):  # the other frequencies are the conjugates of these
             directions, share = ((0,), 1) if 2 * index % period == 0 else ((0, 1 / 3, 2 / 3), 8 / 3)

@@ -1,18 +1,17 @@
 """Run dense layers over sequences as plain matrix products, which TensorFlow fuses with their bias and activation."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
 from tfserve_export.core.phrases import counted
-from tfserve_export.graph.execute import known_shapes
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.nodes import attr
-from tfserve_export.passes.exact.affine import fold_affine
-from tfserve_export.passes.exact.patterns import BINARY, UNARY, View
+from tfserve_export.passes.exact.affine import FoldAffine
+from tfserve_export.passes.patterns import BINARY, UNARY, View
 
 _BATCHED_PRODUCTS = "BatchMatMulV2", "Einsum"
 
@@ -30,36 +29,42 @@ def flatten_products(network: Network) -> Network:
     """Each product gives a matrix, and the reshape that follows it moves past the ops that go value by value."""
     network = network.copy()
     view = View(network)
-    if not any(view.kernel(node) is not None for node in view.plain(*_BATCHED_PRODUCTS)) and not any(
-        view.only_reader(node, "Reshape") for node in view.plain("MatMul")
-    ):
+    has_batched_layer = any(view.kernel(node) is not None for node in view.plain(*_BATCHED_PRODUCTS))
+    has_reshaped_layer = any(view.only_reader(node, "Reshape") for node in view.plain("MatMul"))
+    if not has_batched_layer and not has_reshaped_layer:
         return network
-    shapes, products = known_shapes(network), 0
+    products = 0
     flat: dict[str, FlatTensor] = {}
     for node in filter(view.is_plain, network.in_order()):
         name = f"{node.name}:0"
-        if node.op in _BATCHED_PRODUCTS and (result := _as_matrix_product(network, node, shapes.get(node.input[0]))):
-            products += 1
-        elif node.op == "Reshape" and (found := _reshaped_matrix(network, node, flat, shapes.get(name))):
-            flat[name] = found
-            continue
-        elif node.op not in UNARY | BINARY or not (result := _on_matrices(network, node, flat)):
+        result = None
+        if node.op in _BATCHED_PRODUCTS:
+            result = _as_matrix_product(network, node, view.shapes.get(node.input[0]))
+        elif node.op == "Reshape":
+            result = _reshaped_matrix(network, node, flat, view.shapes.get(name))
+        elif node.op in UNARY | BINARY:
+            result = _on_matrices(network, node, flat)
+        if result is None:
             continue
         flat[name] = result
-        network.put(name, "Reshape", result.matrix, result.shape, T=tf.float32, Tshape=network.dtype(result.shape))
+        if node.op in _BATCHED_PRODUCTS:
+            products += 1
+        if node.op != "Reshape":
+            network.put(name, "Reshape", result.matrix, result.shape, T=tf.float32, Tshape=network.dtype(result.shape))
     _join_reshapes(network, view)
     network.prune()
-    notes = [*network.optimizations, f"Ran {counted(products, 'dense layer')} over sequences as one matrix product."]
-    network = fold_affine(network)
-    network.optimizations = notes if products else notes[:-1]
-    return network
+    if products:
+        network.optimizations.append(f"Ran {counted(products, 'dense layer')} over sequences as one matrix product.")
+    # Scales and shifts now lie next to their products. Folding them is part of this pass, and gets no note of its own.
+    return replace(FoldAffine.apply(network), optimizations=network.optimizations)
 
 
 def _as_matrix_product(network: Network, node: NodeDef, shape: tuple[int | None, ...] | None) -> FlatTensor | None:
     kernel = network.value(node.input[1]) if len(node.input) == 2 else None
-    if kernel is None or shape is None or not (summed := _summed_axes(node, len(shape), kernel.ndim)):
+    if kernel is None or shape is None:
         return None
-    if shape[-summed:] != kernel.shape[:summed]:
+    summed = _summed_axes(node, len(shape), kernel.ndim)
+    if not summed or shape[-summed:] != kernel.shape[:summed]:
         return None
     scope, x = f"{node.name}/flat", node.input[0]
     width, last_axes = math.prod(kernel.shape[:summed]), kernel.shape[summed:]
@@ -71,7 +76,8 @@ def _as_matrix_product(network: Network, node: NodeDef, shape: tuple[int | None,
 def _summed_axes(node: NodeDef, rank: int, kernel_rank: int) -> int:
     """How many of its first operand's last axes it sums against the kernel's first ones. 0 for any other product."""
     if node.op != "Einsum":
-        return int(kernel_rank == 2 and rank > 2 and not attr(node, "adj_x").b and not attr(node, "adj_y").b)
+        is_transposed = attr(node, "adj_x").b or attr(node, "adj_y").b
+        return 1 if kernel_rank == 2 and rank > 2 and not is_transposed else 0
     operands, _, result = attr(node, "equation").s.decode().partition("->")
     x, kernel = operands.split(",")
     if "." in kernel or any(len(set(each)) < len(each) for each in (x.replace(".", ""), kernel)):
@@ -98,9 +104,10 @@ def _reshaped_matrix(
 ) -> FlatTensor | None:
     """For a reshape of a product's result that keeps its rows whole."""
     source = network[node.input[0]]
+    kernel = network.value(source.input[1]) if source.op == "MatMul" else None
     if node.input[0] in flat:
         matrix, width = flat[node.input[0]].matrix, math.prod(flat[node.input[0]].last_axes)
-    elif source.op == "MatMul" and (kernel := network.value(source.input[1])) is not None:
+    elif kernel is not None:
         matrix, width = node.input[0], kernel.shape[0 if attr(source, "transpose_b").b else 1]
     else:
         return None
@@ -121,9 +128,11 @@ def _on_matrices(network: Network, node: NodeDef, flat: dict[str, FlatTensor]) -
     for edge in node.input:
         if edge in flat and (flat[edge].shape, flat[edge].last_axes) == (first.shape, first.last_axes):
             operands.append(flat[edge].matrix)
-        elif (value := network.value(edge)) is None or value.ndim > len(first.last_axes):
+            continue
+        value = network.value(edge)
+        if value is None or value.ndim > len(first.last_axes):
             return None
-        elif value.ndim == 0 or value.shape == first.last_axes[-value.ndim :]:
+        if value.ndim == 0 or value.shape == first.last_axes[-value.ndim :]:
             operands.append(np.broadcast_to(value, first.last_axes).ravel() if value.ndim else edge)
         else:
             return None
@@ -134,5 +143,8 @@ def _on_matrices(network: Network, node: NodeDef, flat: dict[str, FlatTensor]) -
 
 def _join_reshapes(network: Network, view: View) -> None:
     for node in filter(view.is_plain, network.in_order()):
-        if node.op == "Reshape" and (before := network[node.input[0]]).op == "Reshape" and view.is_plain(before):
+        if node.op != "Reshape":
+            continue
+        before = network[node.input[0]]
+        if before.op == "Reshape" and view.is_plain(before):
             network.edit(node.name).input[0] = before.input[0]

@@ -7,9 +7,10 @@ from tfserve_export.graph.execute import evaluate, static_nodes
 from tfserve_export.graph.graph import PASS_THROUGH
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.nodes import control_inputs, data_inputs, node_name
-from tfserve_export.passes.exact.patterns import View, in_frames, with_constant
+from tfserve_export.passes.patterns import View, in_frames, with_constant
 
 _DEBUG_OPS = ("CheckNumerics", "CheckNumericsV2", "Print")
+_NEUTRAL = {"Mul": 1, "Add": 0, "AddV2": 0}
 # Those whose result is about as large as their inputs. A Fill or a Tile is best left to run time.
 _ARITHMETIC = {"Add", "AddV2", "Sub", "Mul", "RealDiv", "Div", "Neg", "Sqrt", "Rsqrt", "Reciprocal", "Einsum"}
 _ARITHMETIC |= {"Reshape", "Squeeze", "ExpandDims", "Transpose", "Maximum"}
@@ -26,7 +27,8 @@ def remove_idle_ops(network: Network) -> Network:
     framed = in_frames(network)
     # With updates gone, reading a weight needs no ordering.
     for node in network.in_order():
-        if node.name not in framed and (waits := control_inputs(node)):
+        waits = control_inputs(node)
+        if waits and node.name not in framed:
             kept = [edge for edge in waits if not _is_idle(network, edge, framed)]
             if len(kept) < len(waits):
                 network.edit(node.name).input[:] = data_inputs(node) + kept
@@ -43,9 +45,9 @@ def remove_neutral_ops(network: Network) -> Network:
     network = network.copy()
     view, static = View(network), static_nodes(network)
     sources = {}
-    for node in view.plain("Mul", "Add", "AddV2"):
+    for node in view.plain(*_NEUTRAL):
         tensor, value = with_constant(network, node) or ("", None)
-        if value is not None and value.ndim == 0 and value == (node.op == "Mul"):
+        if value is not None and value.ndim == 0 and value == _NEUTRAL[node.op]:
             sources[node.name] = tensor
     transposes = [node for node in view.plain("Transpose") if node_name(node.input[1]) in static]
     orders = evaluate(network, [node.input[1] for node in transposes])

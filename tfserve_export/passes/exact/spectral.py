@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
+from tensorflow.core.framework.node_def_pb2 import NodeDef
 
 from tfserve_export.core.phrases import counted
-from tfserve_export.graph.execute import known_shapes
-from tfserve_export.graph.network import Network
 from tfserve_export.passes.exact.by_batch_size import THRESHOLDS, FloatOps, switch_by_batch_size
 from tfserve_export.passes.exact.fourier import Transform
-from tfserve_export.passes.exact.patterns import View, is_dense_window, window
+from tfserve_export.passes.patterns import is_dense_window, window
+from tfserve_export.passes.rule import LeftAlone, Rule
 
 MIN_SAVING = 2.6  # times fewer multiplications; the many small products and the copies between them eat the rest
 MIN_GAIN = 6_000_000  # multiplications that a batch must save for each op that is added
@@ -79,28 +79,32 @@ class SpectralConvolution:
         return ops.transposed(x, *np.argsort(order))
 
 
-def convolve_spectrally(network: Network) -> Network:
-    network = network.copy()
-    view = View(network)
-    convs = [
-        (node, kernel)
-        for node in view.plain("Conv2D")
-        if is_dense_window(node) and (kernel := view.kernel(node)) is not None and max(kernel.shape[:2]) > 3
-    ]
-    shapes, thresholds = known_shapes(network) if convs else {}, []
-    for conv, kernel in convs:
-        _, height, width, depth = shapes.get(conv.input[0]) or (None,) * 4
-        if not height or not width or depth != kernel.shape[2]:
-            continue
-        plans = (SpectralConvolution(kernel, (height, width), window(conv)[2] == b"SAME", axis) for axis in (0, 1))
-        plan = min(plans, key=lambda each: each.multiplications)
-        if threshold := plan.threshold():
-            ops = FloatOps(network, f"{conv.name}/spectral")
-            switch_by_batch_size(ops, view.fused_chain(conv), threshold, plan.convolve)
-            thresholds.append(threshold)
-    if thresholds:
-        network.optimizations.append(
-            f"Batches of {max(thresholds)} or more run {counted(len(thresholds), 'convolution')} "
-            "in the frequency domain."
-        )
-    return network
+class ConvolveSpectrally(Rule[tuple[SpectralConvolution, int]]):
+    name = "convolve spectrally"
+
+    def pattern(self) -> list[NodeDef]:
+        return self.network.of_type("Conv2D")
+
+    def check(self, conv: NodeDef) -> tuple[SpectralConvolution, int]:
+        """The cheaper of its two forms, and the batch size from which to run that."""
+        kernel = self.constant_kernel(conv)
+        if max(kernel.shape[:2]) <= 3:
+            raise LeftAlone("neither side of its kernel is longer than 3")
+        if not is_dense_window(conv):
+            raise LeftAlone("it is strided, dilated or explicitly padded")
+        size, is_padded = self.map_size(conv.input[0], kernel), window(conv).padding == b"SAME"
+        forms = [SpectralConvolution(kernel, size, is_padded=is_padded, axis=axis) for axis in (0, 1)]
+        form = min(forms, key=lambda each: each.multiplications)
+        threshold = form.threshold()
+        if threshold is None:
+            raise LeftAlone("it would save too little, or its transformed kernel would be too large")
+        return form, threshold
+
+    def rewrite(self, conv: NodeDef, plan: tuple[SpectralConvolution, int]) -> None:
+        form, threshold = plan
+        ops = FloatOps(self.network, f"{conv.name}/spectral")
+        switch_by_batch_size(ops, self.view.fused_chain(conv), threshold, form.convolve)
+
+    def report(self, plans: list[tuple[SpectralConvolution, int]]) -> str:
+        rows = max(threshold for _, threshold in plans)
+        return f"Batches of {rows} or more run {counted(len(plans), 'convolution')} in the frequency domain."

@@ -5,52 +5,24 @@ import tensorflow as tf
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
 from tfserve_export.core.phrases import counted
-from tfserve_export.core.tensors import Shape
-from tfserve_export.graph.execute import known_shapes
 from tfserve_export.graph.network import Network
 from tfserve_export.passes.exact.fusion import same_padding
-from tfserve_export.passes.exact.patterns import BINARY, UNARY, View, is_dense_window, window
+from tfserve_export.passes.patterns import BINARY, UNARY, View, is_dense_window, window
+from tfserve_export.passes.rule import LeftAlone, Rule
 
 Strides = tuple[int, ...]
-
-
-def subsample_early(network: Network) -> Network:
-    network = network.copy()
-    view, count = View(network), 0
-    strided = [node for node in view.plain("Conv2D") if _skips_pixels(view, node)]
-    shapes = known_shapes(network) if strided else {}
-    for tensor in dict.fromkeys(node.input[0] for node in strided):
-        readers = view.readers(network[tensor]) or []
-        alike = [each for each in strided if each.input[0] == tensor and readers and window(each) == window(readers[0])]
-        if not readers or len(alike) < len(readers):
-            continue
-        trial = network.copy()  # kept only if a convolution has less to do
-        subsampler = Subsampler(trial, view, shapes, window(readers[0])[0])
-        subsampled = subsampler.computed(tensor)
-        if subsampler.convolutions:
-            for edited in map(trial.edit, (each.name for each in readers)):
-                edited.input[0], edited.attr["strides"].list.i[:] = subsampled, [1, 1, 1, 1]
-            network.nodes, count = trial.nodes, count + subsampler.convolutions
-    if count:
-        network.optimizations.append(f"Left out the pixels that nothing reads from {counted(count, 'convolution')}.")
-    return network
-
-
-def _skips_pixels(view: View, conv: NodeDef) -> bool:
-    (strides, _, padding), kernel = window(conv), view.kernel(conv)
-    return kernel is not None and kernel.shape[:2] == (1, 1) and max(strides) > 1 and padding != b"EXPLICIT"
 
 
 class Subsampler:
     """Builds `tensor[:, ::stride, ::stride]` from as little of the tensor's sources as it can."""
 
-    def __init__(self, network: Network, view: View, shapes: dict[str, Shape | None], strides: Strides) -> None:
-        self._network, self._view, self._shapes, self._strides = network, view, shapes, strides
+    def __init__(self, network: Network, view: View, strides: Strides) -> None:
+        self.network, self._view, self._strides = network, view, strides
         self.convolutions = 0
 
     def computed(self, tensor: str) -> str:
         """For a tensor of which nothing needs the other pixels."""
-        node = self._network[tensor]
+        node = self.network[tensor]
         kernel = self._view.kernel(node) if node.op == "Conv2D" else None
         if not self._view.is_plain(node):
             return self._sliced(tensor)
@@ -59,24 +31,25 @@ class Subsampler:
             return self._convolved(node, kernel)
         if node.op in UNARY | BINARY and all(self._fits(edge, tensor) for edge in node.input):
             operands = (edge if self._is_by_channel(edge) else self._operand(edge) for edge in node.input)
-            return self._network.add(f"{node.name}/subsampled", node.op, *operands, **node.attr)
+            return self.network.add(f"{node.name}/subsampled", node.op, *operands, **node.attr)
         return self._sliced(tensor)
 
     def _operand(self, tensor: str) -> str:
-        return self.computed(tensor) if self._view.only_reader(self._network[tensor]) else self._sliced(tensor)
+        return self.computed(tensor) if self._view.only_reader(self.network[tensor]) else self._sliced(tensor)
 
     def _is_by_channel(self, tensor: str) -> bool:
-        return (value := self._network.value(tensor)) is not None and value.ndim <= 1
+        value = self.network.value(tensor)
+        return value is not None and value.ndim <= 1
 
     def _fits(self, operand: str, result: str) -> bool:
-        shape = self._shapes.get(result) or (None, None)
-        return self._is_by_channel(operand) or (self._shapes.get(operand) == shape and None not in shape[1:])
+        shape = self._view.shapes.get(result) or (None, None)
+        return self._is_by_channel(operand) or (self._view.shapes.get(operand) == shape and None not in shape[1:])
 
     def _convolved(self, conv: NodeDef, kernel: np.ndarray) -> str:
-        network, scope, (x, weights) = self._network, f"{conv.name}/subsampled", conv.input
+        network, scope, (x, weights) = self.network, f"{conv.name}/subsampled", conv.input
         if kernel.shape[:2] == (1, 1):
             return network.add(scope, "Conv2D", self._operand(x), weights, **conv.attr)
-        if window(conv)[2] == b"SAME":  # with a stride, SAME would pad another side
+        if window(conv).padding == b"SAME":  # with a stride, SAME would pad another side
             sides = [[0, 0], *(same_padding(1, taps, 1) for taps in kernel.shape[:2]), [0, 0]]
             amounts = network.add_const(f"{scope}/amounts", np.array(sides, np.int32))
             x = network.add(f"{scope}/Pad", "Pad", x, amounts, T=tf.float32)
@@ -84,7 +57,56 @@ class Subsampler:
 
     def _sliced(self, tensor: str) -> str:
         """A pool over single pixels is several times faster than StridedSlice."""
-        name, one_pixel = f"{self._network[tensor].name}/subsampled", [1, 1, 1, 1]
-        return self._network.add(
+        name, one_pixel = f"{self.network[tensor].name}/subsampled", [1, 1, 1, 1]
+        return self.network.add(
             name, "AvgPool", tensor, T=tf.float32, ksize=one_pixel, strides=self._strides, padding="VALID"
         )
+
+
+class SubsampleEarly(Rule[tuple[Subsampler, str]]):
+    name = "subsample early"
+
+    def pattern(self) -> list[NodeDef]:
+        """For each map, the first convolution that skips some of its pixels."""
+        first_readers: dict[str, NodeDef] = {}
+        for conv in self.view.plain("Conv2D"):
+            if self._skips_pixels(conv):
+                first_readers.setdefault(conv.input[0], conv)
+        return list(first_readers.values())
+
+    def check(self, conv: NodeDef) -> tuple[Subsampler, str]:
+        """The subsampled map, built in a copy of the network to see whether that saves any work."""
+        tensor, readers = conv.input[0], self._readers(conv)
+        if not readers or not all(self._reads_alike(each, conv) for each in readers):
+            raise LeftAlone("something else needs other pixels of its map")
+        subsampler = Subsampler(self.network.copy(), self.view, window(conv).strides)
+        subsampled = subsampler.computed(tensor)
+        if not subsampler.convolutions:
+            raise LeftAlone("no convolution before it would have less to do")
+        return subsampler, subsampled
+
+    def rewrite(self, conv: NodeDef, plan: tuple[Subsampler, str]) -> None:
+        subsampler, subsampled = plan
+        self.network.nodes = subsampler.network.nodes
+        for reader in self._readers(conv):
+            edited = self.network.edit(reader.name)
+            edited.input[0] = subsampled
+            edited.attr["strides"].list.i[:] = [1, 1, 1, 1]
+
+    def report(self, plans: list[tuple[Subsampler, str]]) -> str:
+        count = sum(subsampler.convolutions for subsampler, _ in plans)
+        return f"Left out the pixels that nothing reads from {counted(count, 'convolution')}."
+
+    def _readers(self, conv: NodeDef) -> list[NodeDef]:
+        """All readers of the convolution's map. Empty if the map is an output."""
+        return self.view.readers(self.network[conv.input[0]]) or []
+
+    def _reads_alike(self, node: NodeDef, conv: NodeDef) -> bool:
+        if node.op != "Conv2D" or not self.view.is_plain(node):
+            return False
+        return node.input[0] == conv.input[0] and window(node) == window(conv) and self._skips_pixels(node)
+
+    def _skips_pixels(self, conv: NodeDef) -> bool:
+        strides, _, padding = window(conv)
+        kernel = self.view.kernel(conv)
+        return kernel is not None and kernel.shape[:2] == (1, 1) and max(strides) > 1 and padding != b"EXPLICIT"

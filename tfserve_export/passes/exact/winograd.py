@@ -8,12 +8,12 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from tensorflow.core.framework.node_def_pb2 import NodeDef
 
 from tfserve_export.core.phrases import counted
-from tfserve_export.graph.execute import known_shapes
-from tfserve_export.graph.network import Network
 from tfserve_export.passes.exact.by_batch_size import THRESHOLDS, FloatOps, switch_by_batch_size
-from tfserve_export.passes.exact.patterns import View, is_dense_window, window
+from tfserve_export.passes.patterns import is_dense_window, window
+from tfserve_export.passes.rule import LeftAlone, Rule
 
 MIN_SAVING = 2.1  # times fewer multiplications; the copies between the steps eat the rest
 MIN_CHANNELS = 128  # below that, the products are too small to run at speed
@@ -51,7 +51,7 @@ class TiledAxis:
         matrix = np.zeros((_POINTS, self.tiles, self.tiles * _TILE + _TAPS - 1), np.float32)
         for tile in range(self.tiles):
             matrix[:, tile, tile * _TILE : tile * _TILE + _POINTS] = np.linalg.inv(_evaluation(_POINTS)).T
-        start = int(self.is_padded)
+        start = 1 if self.is_padded else 0
         return matrix[:, :, start : start + self.size].reshape(self.values, self.size)
 
     def inverse(self) -> np.ndarray:
@@ -100,28 +100,34 @@ class WinogradConvolution:
         return ops.transposed(ops.reshaped(x, down.output_size, across.output_size, -1, self.outputs), 2, 0, 1, 3)
 
 
-def convolve_in_tiles(network: Network) -> Network:
-    network = network.copy()
-    view, thresholds = View(network), []
-    kernels = ((node, view.kernel(node)) for node in view.plain("Conv2D") if is_dense_window(node))
-    convs = [
-        (node, kernel)
-        for node, kernel in kernels
-        if kernel is not None and kernel.shape[:2] == (_TAPS, _TAPS) and min(kernel.shape[2:]) >= MIN_CHANNELS
-    ]
-    shapes = known_shapes(network) if convs else {}
-    for conv, kernel in convs:
-        _, height, width, depth = shapes.get(conv.input[0]) or (None,) * 4
-        if not height or not width or depth != kernel.shape[2]:
-            continue
-        down, across = (TiledAxis(size, window(conv)[2] == b"SAME") for size in (height, width))
-        plan = WinogradConvolution(down, across, *kernel.shape[2:])
-        if threshold := plan.threshold():
-            ops = FloatOps(network, f"{conv.name}/winograd")
-            switch_by_batch_size(ops, view.fused_chain(conv), threshold, plan.convolve)
-            thresholds.append(threshold)
-    if thresholds:
-        network.optimizations.append(
-            f"Batches of {max(thresholds)} or more run {counted(len(thresholds), 'convolution')} in Winograd's form."
-        )
-    return network
+class ConvolveInTiles(Rule[tuple[WinogradConvolution, int]]):
+    name = "convolve in tiles"
+
+    def pattern(self) -> list[NodeDef]:
+        return self.network.of_type("Conv2D")
+
+    def check(self, conv: NodeDef) -> tuple[WinogradConvolution, int]:
+        """Its tiled form, and the batch size from which to run that."""
+        kernel = self.constant_kernel(conv)
+        if kernel.shape[:2] != (_TAPS, _TAPS):
+            raise LeftAlone("its kernel is not 3x3")
+        if min(kernel.shape[2:]) < MIN_CHANNELS:
+            raise LeftAlone(f"it reads or writes fewer than {MIN_CHANNELS} channels")
+        if not is_dense_window(conv):
+            raise LeftAlone("it is strided, dilated or explicitly padded")
+        is_padded = window(conv).padding == b"SAME"
+        down, across = (TiledAxis(size, is_padded) for size in self.map_size(conv.input[0], kernel))
+        form = WinogradConvolution(down, across, inputs=kernel.shape[2], outputs=kernel.shape[3])
+        threshold = form.threshold()
+        if threshold is None:
+            raise LeftAlone("it would save too little, or its transformed kernel would be too large")
+        return form, threshold
+
+    def rewrite(self, conv: NodeDef, plan: tuple[WinogradConvolution, int]) -> None:
+        form, threshold = plan
+        ops = FloatOps(self.network, f"{conv.name}/winograd")
+        switch_by_batch_size(ops, self.view.fused_chain(conv), threshold, form.convolve)
+
+    def report(self, plans: list[tuple[WinogradConvolution, int]]) -> str:
+        rows = max(threshold for _, threshold in plans)
+        return f"Batches of {rows} or more run {counted(len(plans), 'convolution')} in Winograd's form."

@@ -8,7 +8,7 @@ from tfserve_export.core.tensors import Shape
 from tfserve_export.graph.execute import known_shapes, static_nodes
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.nodes import attr, data_inputs, node_name
-from tfserve_export.passes.exact.patterns import View
+from tfserve_export.passes.patterns import View
 
 # Einsum is not among them: without oneDNN it adds up in bfloat16, and a long sum loses most of its digits.
 PRODUCTS = frozenset({"Conv2D", "DepthwiseConv2dNative", "MatMul", "BatchMatMul", "BatchMatMulV2"})

@@ -6,34 +6,45 @@ A loop is recognised by what its body computes (`read.py`), and built anew from 
 import hashlib
 
 import tensorflow as tf
+from tensorflow.core.framework.node_def_pb2 import NodeDef
 
 from tfserve_export.core.phrases import counted
 from tfserve_export.core.tensors import Shape, Spec
 from tfserve_export.graph.build import splice_several
-from tfserve_export.graph.execute import known_shapes
 from tfserve_export.graph.graph import PASS_THROUGH
 from tfserve_export.graph.network import Network, SequenceTrials
 from tfserve_export.graph.nodes import data_inputs, output_index
-from tfserve_export.passes.exact.patterns import in_frames
 from tfserve_export.passes.exact.recurrent.read import Recurrence, read_loop
 from tfserve_export.passes.exact.recurrent.results import results_of
 from tfserve_export.passes.exact.recurrent.steps import LENGTHS_TO_TRY, LOOP_FROM_ROWS, Stepper
+from tfserve_export.passes.rule import LeftAlone, Rule
 
 
-def rewrite_recurrent_loops(network: Network) -> Network:
-    loops = network.of_type("While", "StatelessWhile")
-    if not loops:
-        return network
-    shapes, framed = known_shapes(network), in_frames(network)
-    found = [each for loop in loops if loop.name not in framed and (each := read_loop(network, loop, shapes))]
-    network = network.copy()
-    stored: dict[tuple[Shape, bytes], str] = {}  # a layer that is applied twice keeps one copy of its weights
-    for recurrence in found:
-        network.sequence_trials |= _trials(network, recurrence)
-        _replace(network, recurrence, shapes, stored)
-    if found:
-        network.optimizations.append(f"Rewrote {counted(len(found), 'recurrent loop')} to run fewer and larger ops.")
-    return network
+class RewriteRecurrentLoops(Rule[Recurrence]):
+    name = "rewrite recurrent loops"
+    needs_plain_nodes = False
+
+    def __init__(self, network: Network) -> None:
+        super().__init__(network)
+        self._stored: dict[tuple[Shape, bytes], str] = {}  # a layer that is applied twice keeps one copy of its weights
+
+    def pattern(self) -> list[NodeDef]:
+        return self.network.of_type("While", "StatelessWhile")
+
+    def check(self, loop: NodeDef) -> Recurrence:
+        if loop.name in self.view.framed:
+            raise LeftAlone("it is inside another loop or a branch")
+        recurrence = read_loop(self.view.unedited, loop, self.view.shapes)
+        if recurrence is None:
+            raise LeftAlone("its body is not that of an LSTM, a GRU or a simple RNN")
+        return recurrence
+
+    def rewrite(self, loop: NodeDef, recurrence: Recurrence) -> None:
+        self.network.sequence_trials |= _trials(self.network, recurrence)
+        _replace(self.network, recurrence, self.view.shapes, self._stored)
+
+    def report(self, plans: list) -> str:
+        return f"Rewrote {counted(len(plans), 'recurrent loop')} to run fewer and larger ops."
 
 
 def _trials(network: Network, recurrence: Recurrence) -> SequenceTrials:

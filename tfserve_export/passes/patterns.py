@@ -1,11 +1,15 @@
 """What the passes need to know before they change a node."""
 
 from collections import defaultdict
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.core.framework.types_pb2 import DT_FLOAT
 
+from tfserve_export.core.tensors import Shape
+from tfserve_export.graph.execute import known_shapes
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.nodes import attr, control_inputs, node_name
 
@@ -31,12 +35,25 @@ def in_frames(network: Network) -> set[str]:
 
 
 class View:
-    """A network as it is at the start of a pass."""
+    """Answers a pass's questions about readers, shapes and control flow, as they were before its first edit."""
 
     def __init__(self, network: Network) -> None:
-        self._network, self._framed = network, in_frames(network)
-        self._consumers: defaultdict[str, list[NodeDef]] = network.consumers()
+        self._network = network
+        self.unedited = network.copy()
         self._outputs = set(map(node_name, network.outputs.values()))
+
+    @cached_property
+    def shapes(self) -> dict[str, Shape | None]:
+        """By tensor. Finding them imports the whole graph, so a rule tests its other conditions first."""
+        return known_shapes(self.unedited)
+
+    @cached_property
+    def framed(self) -> set[str]:
+        return in_frames(self.unedited)
+
+    @cached_property
+    def _consumers(self) -> defaultdict[str, list[NodeDef]]:
+        return self.unedited.consumers()
 
     def plain(self, *ops: str) -> list[NodeDef]:
         return [node for node in self._network.of_type(*ops) if self.is_plain(node)]
@@ -44,7 +61,7 @@ class View:
     def is_plain(self, node: NodeDef) -> bool:
         """On float32 with channels last, and outside all control flow."""
         is_usual = attr(node, "data_format").s in (b"", b"NHWC") and attr(node, "T").type == DT_FLOAT
-        return is_usual and node.name not in self._framed and not control_inputs(node)
+        return is_usual and node.name not in self.framed and not control_inputs(node)
 
     def readers(self, node: NodeDef) -> list[NodeDef] | None:
         """None for an output of the network, which has readers that no pass can see."""
@@ -62,7 +79,8 @@ class View:
     def fused_chain(self, linear: NodeDef) -> list[NodeDef]:
         """The node, then the constant bias and the ReLU that TensorFlow would fuse into it."""
         chain = [linear]
-        if (bias := self.only_reader(linear, "BiasAdd")) and self.kernel(bias) is not None:
+        bias = self.only_reader(linear, "BiasAdd")
+        if bias and self.kernel(bias) is not None:
             chain.append(bias)
         if relu := self.only_reader(chain[-1], "Relu"):
             chain.append(relu)
@@ -77,12 +95,19 @@ class View:
         return self._network.value(node.input[1])
 
 
-def window(node: NodeDef) -> tuple[tuple[int, ...], tuple[int, ...], bytes]:
-    """Strides, dilations and padding."""
-    return (
-        tuple(attr(node, "strides").list.i),
-        tuple(attr(node, "dilations").list.i) or (1, 1, 1, 1),
-        attr(node, "padding").s,
+class KernelWindow(NamedTuple):
+    """How a convolution or a pool moves over its map."""
+
+    strides: tuple[int, ...]
+    dilations: tuple[int, ...]
+    padding: bytes
+
+
+def window(node: NodeDef) -> KernelWindow:
+    return KernelWindow(
+        strides=tuple(attr(node, "strides").list.i),
+        dilations=tuple(attr(node, "dilations").list.i) or (1, 1, 1, 1),
+        padding=attr(node, "padding").s,
     )
 
 
@@ -94,7 +119,8 @@ def is_dense_window(node: NodeDef) -> bool:
 def with_constant(network: Network, node: NodeDef) -> tuple[str, np.ndarray] | None:
     """The two operands of a sum or product, if one of them is a constant. That one comes second."""
     for tensor, other in (node.input, reversed(node.input)):
-        if (value := network.value(other)) is not None:
+        value = network.value(other)
+        if value is not None:
             return tensor, value
     return None
 
@@ -103,8 +129,12 @@ def scaled_tensor(network: Network, node: NodeDef) -> tuple[str, float] | None:
     """For a node that multiplies by one number, the tensor and that number."""
     if node.op == "Neg":
         return node.input[0], -1
-    if node.op == "RealDiv" and (divisor := network.value(node.input[1])) is not None:
-        return (node.input[0], 1 / float(divisor)) if divisor.ndim == 0 and divisor else None
-    if node.op == "Mul" and (operands := with_constant(network, node)) and operands[1].ndim == 0:
-        return operands[0], float(operands[1])
+    if node.op == "RealDiv":
+        divisor = network.value(node.input[1])
+        if divisor is not None and divisor.ndim == 0 and divisor != 0:
+            return node.input[0], 1 / float(divisor)
+    if node.op == "Mul":
+        operands = with_constant(network, node)
+        if operands and operands[1].ndim == 0:
+            return operands[0], float(operands[1])
     return None
