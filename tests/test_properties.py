@@ -16,19 +16,19 @@ from hypothesis.extra import numpy as arrays
 
 import tfserve_export
 from support import numpy_layers, save_weights, served, v1
+from support.networks import BLOCKS, MAP, answers, assert_same, random_network
 from tfserve_export.config.schema import OptimizeSection
 from tfserve_export.core.tensors import Spec
 from tfserve_export.data import codec, predict_json
 from tfserve_export.graph.batching import Batching
 from tfserve_export.graph.build import capture, flat_graph
-from tfserve_export.graph.execute import NetworkRunner
 from tfserve_export.graph.network import Network
+from tfserve_export.graph.nodes import node_name
 from tfserve_export.passes import first_repairs, passes_for
 from tfserve_export.passes.batch.edit import with_free_shapes
 from tfserve_export.passes.batch.loop import looped
-from tfserve_export.passes.exact import spectral
+from tfserve_export.passes.exact import spectral, winograd
 from tfserve_export.passes.manager import run_passes
-from tfserve_export.sources.variables import large_constants, with_weights
 
 pytestmark = pytest.mark.slow
 
@@ -87,122 +87,159 @@ def test_a_layer_stack_computes_what_numpy_does(stack, seed):
     np.testing.assert_allclose(served(result.path, x=x)["output"], expected, atol=1e-4, rtol=1e-4)
 
 
-def blocks(rng, x):
-    """Each adds ops that some pass looks for, or that only look like it."""
-    depth = x.shape[3]
-
-    def weights(*shape):
-        return (rng.standard_normal(shape) / np.sqrt(np.prod(shape[:-1]))).astype("float32")
-
-    def positive(*shape):
-        return rng.uniform(0.5, 2, shape).astype("float32")
-
-    def conv(x, size=1, outputs=depth):
-        return tf.nn.conv2d(x, weights(size, size, depth, outputs), 1, "SAME")
-
-    def checked():
-        with tf.control_dependencies([tf.debugging.check_numerics(x, "")]):
-            return tf.identity(x)
-
-    return {
-        "batch norm": lambda: v1.nn.fused_batch_norm(
-            conv(x, 3), *(positive(depth) for _ in range(4)), is_training=False
-        )[0],
-        "written-out batch norm": lambda: tf.nn.batch_normalization(
-            conv(x), *(tf.constant(positive(depth)) for _ in range(4)), 1e-3
-        ),
-        "depthwise": lambda: (
-            positive(2 * depth) - tf.nn.depthwise_conv2d(x, weights(2, 2, depth, 2), [1] * 4, "SAME") / positive(1)
-        ),
-        "shared": lambda: (y := conv(x)) * positive(depth) + y,
-        "by position": lambda: conv(x) * positive(x.shape[2], 1),
-        "divisor": lambda: positive(depth) / (tf.abs(conv(x)) + 1),
-        "pool and narrow": lambda: tf.nn.bias_add(
-            conv(tf.nn.avg_pool2d(x, 3, 1, "SAME"), 1, depth // 2 + 1), weights(depth // 2 + 1)
-        ),
-        "max pool and narrow": lambda: conv(tf.nn.max_pool2d(x, 3, 1, "SAME"), 1, depth // 2 + 1),
-        "lrn": lambda: tf.nn.lrn(x, 2, 1.5, 0.2, rng.choice([0.5, 0.75, 1.0])),
-        "wide kernel": lambda: tf.nn.relu(tf.nn.bias_add(conv(x, rng.integers(4, 6)), weights(depth))),
-        "checked": checked,
-        "dropout": lambda: v1.nn.dropout(x, v1.placeholder_with_default(1.0, [])),
-        "branch": lambda: tf.cond(
-            v1.placeholder_with_default(bool(rng.integers(2)), []), lambda: conv(x) * 2, lambda: -x
-        ),
-        "live branch": lambda: tf.cond(tf.size(x) > 0, lambda: tf.identity(conv(x) * positive(depth)), lambda: -x),
-        "loop": lambda: tf.while_loop(lambda i, _: i < 2, lambda i, y: (i + 1, conv(y) * positive(depth)), (0, x))[1],
-    }
-
-
-BLOCKS = list(blocks(None, np.zeros((1, 1, 1, 1))))
-
-
-def random_network(names, seed, rows=None):
-    rng = np.random.default_rng(seed)
-    with flat_graph():
-        x = y = v1.placeholder(tf.float32, [rows, 6, 5, 4])
-        for name in names:
-            y = blocks(rng, y)[name]()
-        flat = tf.reshape(y, [rows or -1, y.shape[1:].num_elements()])
-        z = (
-            tf.matmul(flat, rng.standard_normal((3, flat.shape[1])).astype("float32"), transpose_b=True)
-            * [1.0, 2.0, 3.0]
-            + 1
-        )
-        network = capture({"x": x}, {"y": y, "z": z}, Network())
-    return with_weights(network, {}, large_constants(network, network.nodes))
-
-
-def answers(network, x):
-    with NetworkRunner(network) as run:
-        return run({"x": x})
-
-
-def assert_same(found, expected):
-    for alias, values in expected.items():
-        np.testing.assert_allclose(found[alias], values, atol=2e-5 * max(np.abs(values).max(), 1), rtol=0)
-
-
 @pytest.fixture
-def spectral_everywhere(monkeypatch):
+def small_layers_too(monkeypatch):
     monkeypatch.setattr(spectral, "MIN_SAVING", 0)
     monkeypatch.setattr(spectral, "MIN_GAIN", -np.inf)
+    monkeypatch.setattr(winograd, "MIN_SAVING", 0)
+    monkeypatch.setattr(winograd, "MIN_CHANNELS", 0)
 
 
-PASSES = passes_for(OptimizeSection(), {}, max_pixels=1, must_loop=False)
+PASSES = passes_for(OptimizeSection(), {"x": np.ones((1, *MAP), "float32")}, max_pixels=1, must_loop=False)
 
 
 def all_passes(network):
     return run_passes([each for each in PASSES if each.kind == "exact"], network)
 
 
-@pytest.mark.usefixtures("spectral_everywhere")
-@pytest.mark.parametrize("rewrite", [*PASSES, all_passes], ids=lambda each: getattr(each, "name", "all"))
-@settings(max_examples=6)
-@given(st.permutations(BLOCKS), SEEDS)
-def test_a_pass_changes_no_answer_and_leaves_its_argument_alone(rewrite, names, seed):
-    network = random_network(names[:8], seed)
-    x = np.random.default_rng(seed).standard_normal((spectral.THRESHOLDS[0], 6, 5, 4), "float32")
-    expected = answers(network, x)
+def with_update(network):
+    one = network.add_const("one", np.array(1, np.float32))
+    counter = network.add_handle("counter", np.array(0, np.float32))
+    update = network.add("count", "AssignAddVariableOp", counter, one, dtype=tf.float32)
+    network.outputs["y"] = network.add("after", "Identity", network.outputs["y"], f"^{node_name(update)}", T=tf.float32)
+
+
+def transposed(network, tensor, *order):
+    return network.add("Transpose", "Transpose", tensor, network.add_const("order", np.int32(order)), T=tf.float32)
+
+
+def with_channels_first(network):
+    pool = network.of_type("MaxPool")[0]
+    attrs = {**pool.attr, "data_format": "NCHW", "ksize": [1, 1, 3, 3]}
+    pooled = network.add("pool", "MaxPool", transposed(network, pool.input[0], 0, 3, 1, 2), **attrs)
+    network.put_identity(pool.name, transposed(network, pooled, 0, 2, 3, 1))
+
+
+def with_retired_batch_norm(network):
+    norm = network.of_type("FusedBatchNormV3")[0]
+    x, gamma, beta, mean, variance = norm.input
+    attrs = {"T": tf.float32, "variance_epsilon": norm.attr["epsilon"], "scale_after_normalization": True}
+    network.put(norm.name, "BatchNormWithGlobalNormalization", x, mean, variance, beta, gamma, **attrs)
+
+
+def with_float16(network):
+    narrow = network.add("narrow", "Cast", network.outputs["y"], SrcT=tf.float32, DstT=tf.float16)
+    copied = network.add("copy", "Identity", narrow, T=tf.float16)
+    network.outputs["y"] = network.add("wide", "Cast", copied, SrcT=tf.float16, DstT=tf.float32)
+
+
+def with_rows_second(network):
+    old = network.inputs["x"].tensor
+    steps = network.add_input("x", tf.float32, (MAP[0], None, *MAP[1:]))
+    network.put_identity(old, transposed(network, steps, 1, 0, 2, 3))
+    network.batching = Batching(time_major=frozenset({"x"}))
+
+
+def with_one_row(network):
+    network.reshape_input("x", (1, *MAP))
+    network.batching = Batching(rows=1)
+
+
+def without_batch_axis(network):
+    old = network.inputs["x"].tensor
+    network.put_identity(old, network.add_reshape("row", network.add_input("x", tf.float32, MAP), 1, *MAP))
+    network.batching = Batching(rows=1, unbatched=frozenset({"x"}))
+
+
+# For each pass, the block that its networks start with, and an edit that the pass must undo.
+WORK = {
+    "resolve branches": ("branch", None),
+    "remove dropout": ("dropout", None),
+    "drop updates": ("shared", with_update),
+    "clear local attributes": ("pinned", None),
+    "put channels last": ("max pool and narrow", with_channels_first),
+    "replace retired ops": ("batch norm", with_retired_batch_norm),
+    "put rows first": ("shared", with_rows_second),
+    "compute in float32": ("shared", with_float16),
+    "remove idle ops": ("checked", None),
+    "fold constants": ("written-out batch norm", None),
+    "remove neutral ops": ("neutral", None),
+    "fold scales and shifts": ("batch norm", None),
+    "absorb padding": ("padded", None),
+    "fold scales forward": ("scaled input", None),
+    "pool after projection": ("pool and narrow", None),
+    "write out LRN": ("usual lrn", None),
+    "pair pixels": ("five wide", None),
+    "avoid wrong fusions": ("steep leak", None),
+    "edit shapes": ("shared", with_one_row),
+    "loop over the front": ("batch norm", without_batch_axis),
+    "loop over rows": ("shared", with_one_row),
+    "unfuse dense layers": ("dense", None),
+    "rearrange attention": ("attention", None),
+    "flatten products": ("dense by pixel", None),
+    "restate GELU": ("gelu", None),
+    "subsample early": ("strided", None),
+    "fuse residuals": ("residual", None),
+    "convolve spectrally": ("wide kernel", None),
+    "convolve in tiles": ("batch norm", None),
+}
+# These need an image decoder or a Keras loop. `test_a_wrong_pass_is_named` asserts that they fire.
+TESTED_ELSEWHERE = {"state the DCT", "guard decoders", "rewrite recurrent loops"}
+WITHOUT_CONVOLUTIONS = {"pinned", "neutral", "lrn", "steep leak", "dense", "gelu", "checked", "dropout"}
+WITH_CONTROL_FLOW = {"branch", "live branch", "loop", "dropout", "checked"}
+
+
+def assert_is_faithful(rewrite, network, expected_of, seed):
+    """The rewrite changes the network, but neither its argument nor, at any batch size, the answers."""
+    x = np.random.default_rng(seed).standard_normal((spectral.THRESHOLDS[0], *MAP), "float32")
+    expected = answers(expected_of, x)
     before, result = copy.deepcopy(network), rewrite(network)
+    assert not result.computes_as(network), "the pass did not fire"
     assert (network.to_proto(), network.weights.keys()) == (before.to_proto(), before.weights.keys())
     assert (network.repairs, network.optimizations) == ([], [])
     assert_same(answers(result, x), expected)
     assert_same(answers(result, x[:2]), {alias: values[:2] for alias, values in expected.items()})
 
 
-@pytest.mark.usefixtures("spectral_everywhere")
+@pytest.mark.usefixtures("small_layers_too")
+@pytest.mark.parametrize("each", [p for p in PASSES if p.name not in TESTED_ELSEWHERE], ids=lambda each: each.name)
+@settings(max_examples=3)
+@given(st.permutations(BLOCKS), SEEDS)
+def test_a_pass_fires_changes_no_answer_and_leaves_its_argument_alone(each, names, seed):
+    first, edit = WORK[each.name]
+    if first == "dense":
+        names = [name for name in names if name in WITHOUT_CONVOLUTIONS]
+    if each.has_fallback:  # such a pass may leave control flow to the loop over rows
+        names = [name for name in names if name not in WITH_CONTROL_FLOW]
+    plain = random_network([first, *names[:6]], seed)
+    network = plain.copy()
+    if edit:
+        edit(network)
+        network.prune()
+    assert_is_faithful(each, network, plain, seed)
+
+
+@pytest.mark.usefixtures("small_layers_too")
+@settings(max_examples=10)
+@given(st.permutations(BLOCKS), SEEDS)
+def test_the_exact_passes_together_change_no_answer(names, seed):
+    network = random_network(names[:8], seed)
+    assert_is_faithful(all_passes, network, network, seed)
+
+
+@pytest.mark.usefixtures("small_layers_too")
 @pytest.mark.parametrize("poison", [np.nan, np.inf])
 @settings(max_examples=6)
 @given(st.permutations([name for name in BLOCKS if name != "checked"]), SEEDS)
 def test_what_is_not_finite_stays_in_its_row(poison, names, seed):
     network = random_network(["wide kernel", *names[:5]], seed)
-    x = np.random.default_rng(seed).standard_normal((spectral.THRESHOLDS[0], 6, 5, 4), "float32")
+    x = np.random.default_rng(seed).standard_normal((spectral.THRESHOLDS[0], *MAP), "float32")
     expected = {alias: np.delete(values, 3, 0) for alias, values in answers(network, x).items()}
     x[3, 2, 2, 0] = poison
     assert_same({alias: np.delete(values, 3, 0) for alias, values in answers(all_passes(network), x).items()}, expected)
 
 
-@pytest.mark.usefixtures("spectral_everywhere")
+@pytest.mark.usefixtures("small_layers_too")
 @pytest.mark.parametrize(
     ("block", "note"),
     [
@@ -238,14 +275,14 @@ def test_pairs_of_pixels_convolve_as_single_ones(pairs, rows, taps, channels, ha
 @settings(max_examples=10)
 @given(st.permutations(BLOCKS), SEEDS, st.integers(1, 3), st.integers(1, 7))
 def test_a_freed_batch_axis_changes_no_answer(names, seed, rows, count):
-    x = np.random.default_rng(seed).standard_normal((count, 6, 5, 4), "float32")
+    x = np.random.default_rng(seed).standard_normal((count, *MAP), "float32")
     expected, fixed = answers(random_network(names[:4], seed), x), random_network(names[:4], seed, rows)
     fixed = replace(run_passes(first_repairs(), fixed), batching=Batching(rows))
     assert_same(answers(looped(fixed), x), expected)
     assert_same(answers(with_free_shapes(fixed, {"x": x}), x), expected)
 
 
-@pytest.mark.usefixtures("spectral_everywhere")
+@pytest.mark.usefixtures("small_layers_too")
 @settings(max_examples=40)
 @given(st.tuples(st.integers(2, 9), st.integers(2, 9)), st.tuples(st.integers(1, 8), st.integers(4, 8)), st.data())
 def test_the_frequency_domain_convolves_as_the_kernel_does(size, taps, data):
@@ -256,7 +293,7 @@ def test_the_frequency_domain_convolves_as_the_kernel_does(size, taps, data):
         fed = v1.placeholder(tf.float32, (None, *size, 3))
         network = capture({"x": fed}, {"y": tf.nn.conv2d(fed, kernel, 1, padding)}, Network())
     expected = answers(network, x)
-    network = spectral.convolve_spectrally(network)
+    network = spectral.ConvolveSpectrally.apply(network)
     assert network.batch_thresholds == {len(x)}
     assert_same(answers(network, x), expected)
 
