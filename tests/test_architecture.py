@@ -15,7 +15,7 @@ from tfserve_export.core.paths import PACKAGE
 ORDER = [
     *("core", "config", "data", "graph", "images", "passes", "sources", "artefacts", "signature", "study", "metrics"),
     *("proof", "stages", "search", "releases", "serving", "deploy", "predict", "pipeline", "sweep", "cli"),
-    *("__init__", "__main__"),
+    *("extend", "__init__", "__main__"),
 ]
 
 

@@ -49,3 +49,23 @@ def test_a_stored_configuration_is_still_a_recipe(export):
     stored = read_manifest(STORED).config
     here = {"source": "train", "export_dir": "again", "verify": stored["verify"] | {"samples": "samples.jsonl"}}
     assert signature_of(export(**stored | here)) == signature_of(read_manifest(STORED))
+
+
+SECOND = ["heads", "regression", "starter"]  # recipes of release a2db0a0, each with the version that it exported
+
+
+@pytest.mark.parametrize("name", ["batch_norm", *SECOND])
+def test_versions_of_both_releases_replay_compare_and_roll_back(export, cli, name):
+    shutil.copytree(FIXTURES / "release_a2db0a0", ".", dirs_exist_ok=True)
+    base = Path("exports", name)
+    assert cli("predict", base, "--replay")[0] == 0
+    result = export(*(ARGUMENTS if name == "batch_norm" else [f"+recipe={name}"]), "verify.compatible=true")
+    migrated = read_manifest(base / "1").description
+    assert (migrated.request, migrated.answer) == (result.description.request, result.description.answer)
+    for key, outputs in migrated.outputs.items():
+        written = {alias: each for alias, each in outputs.items() if not each.is_own}
+        assert written == {alias: each for alias, each in result.description.outputs[key].items() if not each.is_own}
+    assert cli("diff", base, 1, 2, "--fail-on-breaking")[0] == 0
+    assert cli("rollback", base, 1)[0] == 0
+    assert read_manifest(base / "3").description == migrated
+    assert cli("predict", base / "3", "--replay")[0] == 0

@@ -18,8 +18,8 @@ import tensorflow as tf
 from tfserve_export.artefacts.base import Artefact
 from tfserve_export.artefacts.manifest import write_manifest
 from tfserve_export.artefacts.savedmodel.artefact import SavedModelArtefact
-from tfserve_export.artefacts.savedmodel.promises import Promises
 from tfserve_export.config.schema import AcceptSection, Config
+from tfserve_export.core.description import Description
 from tfserve_export.core.errors import CheckFailed, InputError
 from tfserve_export.core.findings import Finding
 from tfserve_export.core.paths import Place, Url
@@ -80,7 +80,7 @@ def run(config: Config, progress: Progress = quietly, *, model: object = None, t
                 report = _report(name, plan, proved, findings)
                 _record_feature_names(report, plan)
                 in_use = Live(live, served.labels(), is_in_a_bucket=isinstance(served.place, Url))
-                report = held_against_live(report, plan.config, staged, in_use)
+                report = held_against_live(report, plan.config.verify, in_use)
 
                 def finish(number: int) -> None:
                     if config.serving.files:
@@ -125,8 +125,7 @@ def _build(
     config, verify = plan.config, plan.config.verify
     if is_trial:  # a sweep ranks a job that scores nothing, and does not ask about it
         verify = verify.model_copy(update={"accept": AcceptSection(labels=True, score=True)})
-    promises = Promises.of_config(config.as_data(), plan.interface.answer())
-    prover = Prover(verify=verify, promises=promises, live=live, is_timed=is_trial)
+    prover = Prover(verify=verify, description=plan.description, live=live, is_timed=is_trial)
 
     def write_and_prove(candidate: Candidate) -> Proved:
         progress(f"Writing the {artefact.name}")
@@ -152,7 +151,7 @@ def _build_alone(plan: Plan, folder: Path) -> Proved:
 
 def _loaded(config: Config, model: object, copies: ExitStack) -> Trained:
     """A source in a bucket is copied first, and the copy lasts as long as `copies`."""
-    settings = config.model, config.input, config.restore, config.output
+    settings = config.model, config.model_input, config.restore, config.output
     if model is not None or not isinstance(config.source, Url):
         return load(config.source if model is None else model, *settings)
     copy = copies.enter_context(fetched(config.source, config.restore.step))
@@ -176,11 +175,18 @@ def _report(name: str, plan: Plan, proved: Proved, findings: list[Finding]) -> E
         weights={variable: asdict(origin) for variable, origin in trained.origins.items()},
         signatures={key: json.loads(json.dumps(asdict(signature))) for key, signature in signatures.items()},
         answer=asdict(answer) if answer else None,
+        description=_as_proved(plan.description, proved),
         repairs=network.repairs,
         optimizations=network.optimizations,
         checks=proved.checks + findings,
         metrics=proved.metrics,
     )
+
+
+def _as_proved(description: Description, proved: Proved) -> Description:
+    """The proof may have found that terms cancel, so that rounding differs much between batch sizes."""
+    terms_cancel = any((each.check, each.level) == ("rows", "warning") for each in proved.checks)
+    return replace(description, varies_with_the_batch=description.varies_with_the_batch or terms_cancel)
 
 
 def _record_feature_names(report: Export, plan: Plan) -> None:

@@ -1,2 +1,3 @@
 # The output.k best classes and their scores.
 kind: top_k
+_target_: tfserve_export.config.heads.TopKSettings

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from tfserve_export import InputError
-from tfserve_export.config.schema import LabelsSection
+from tfserve_export.config.heads import LabelsSection
 from tfserve_export.data.labels import read_labels
 
 NAMES = ("great dane", "café", "tench, Tinca")

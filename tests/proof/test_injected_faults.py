@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from pkgutil import resolve_name
 
 import keras
 import numpy as np
@@ -25,9 +26,9 @@ from support import (
 from tfserve_export import CheckFailed
 from tfserve_export.artefacts.savedmodel import artefact, write
 from tfserve_export.config.schema import OptimizeSection
-from tfserve_export.config.steps import Step
+from tfserve_export.config.steps import BUILT_IN
 from tfserve_export.graph.build import flat_graph
-from tfserve_export.images import orientation, preprocess
+from tfserve_export.images import orientation
 from tfserve_export.passes import passes_for
 from tfserve_export.passes.exact import spectral, winograd
 from tfserve_export.passes.manager import Pass
@@ -382,16 +383,14 @@ STEPS = {
 
 
 def test_every_step_has_a_fault():
-    kinds = Step.__origin__.__args__
-    assert {kind.model_fields["type"].default for kind in kinds} == {"decode", "auto", *STEPS}
+    assert {kind.model_fields["type"].default for kind in BUILT_IN} == {"decode", "auto", *STEPS}
 
 
 @pytest.mark.parametrize("kind", STEPS)
 def test_a_wrong_step_is_caught(export, monkeypatch, kind):
-    apply = preprocess._apply
-    monkeypatch.setattr(
-        preprocess, "_apply", lambda step, x: apply(step, x)[:, ::-1] if step.type == kind else apply(step, x)
-    )
+    (step,) = (resolve_name(each.code) for each in BUILT_IN if each.model_fields["type"].default == kind)
+    apply = step.apply
+    monkeypatch.setattr(step, "apply", lambda self, x: apply(self, x)[:, ::-1])
     with pytest.raises(CheckFailed, match="serving_default is off"):
         export(input="jpeg", preprocess=[{"type": kind, **STEPS[kind]}], **one_value((None, 6, 6, 3)))
 

@@ -10,7 +10,7 @@ from tokenizers import BertWordPieceTokenizer
 
 from support import asked, messages, random, save_model, served, v1
 from tfserve_export import InputError
-from tfserve_export.config.schema import InputSection
+from tfserve_export.config.inputs import InputSection
 from tfserve_export.signature.tokenisers.settings import tokeniser_settings
 from tfserve_export.signature.tokenisers.wordpiece import WordPiece
 

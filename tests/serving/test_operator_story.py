@@ -103,6 +103,7 @@ class OnMinio:
                 victim.kill()
                 victim.wait()
                 return 403
+            return None
 
         version = publish(self.export, "elsewhere", factor).path
         self.server.fault = kill

@@ -12,9 +12,9 @@ from pydantic import TypeAdapter
 
 from support import encoded, picture, save_frozen, served, v1
 from tfserve_export import InputError
-from tfserve_export.config.steps import Step
-from tfserve_export.images import plain
-from tfserve_export.images.preprocess import with_sizes
+from tfserve_export.config.steps import AnyStep
+from tfserve_export.signature.steps import expected_of_steps
+from tfserve_export.signature.steps.sizes import with_sizes
 
 IMAGE = picture(12, 10)
 FILES = {
@@ -125,7 +125,7 @@ def test_a_strip_is_refused_before_it_is_blown_up(echo, steps):
     with pytest.raises(tf.errors.InvalidArgumentError, match=r"too long and thin: .* more than 7200 pixels"):
         served(path, image_bytes=[encoded(strip, "PNG")])
     with pytest.raises(ValueError, match=r"too long and thin: .* more than 7200 pixels"):
-        plain.preprocess(with_sizes(TypeAdapter(list[Step]).validate_python(steps), (12, 10)), np.array(strip))
+        expected_of_steps(with_sizes(TypeAdapter(list[AnyStep]).validate_python(steps), (12, 10)), np.array(strip))
 
 
 def test_plain_pixels_are_preprocessed_too(echo):

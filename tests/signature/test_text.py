@@ -13,7 +13,7 @@ from tokenizers import BertWordPieceTokenizer
 
 from support import asked, messages, random, save_model, served, signature_of, v1
 from tfserve_export import CheckFailed, InputError
-from tfserve_export.config.schema import InputSection
+from tfserve_export.config.inputs import TextSettings
 from tfserve_export.signature.tokenisers.settings import FRAMINGS, TokeniserSettings, tokeniser_settings
 from tfserve_export.signature.tokenisers.wordpiece import WordPiece
 
@@ -221,7 +221,7 @@ def test_a_text_is_cut_at_the_models_own_limit(export):
 def test_a_tokenisers_settings_come_from_its_files(vocabulary, files, text, tokens):
     Path("tokenizer_config.json").write_text(json.dumps(files))
     vocabulary = vocabulary.split()
-    found, questions = tokeniser_settings(InputSection(kind="text", vocab="vocab.txt"), vocabulary)
+    found, questions = tokeniser_settings(TextSettings(kind="text", vocab="vocab.txt"), vocabulary)
     ours = WordPiece(vocabulary, found, found.max_tokens or 16)
     assert not questions
     assert ours.tokenize(tf.constant([text])).to_list() == [ours.expected_ids(text.encode())]

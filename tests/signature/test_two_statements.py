@@ -9,8 +9,9 @@ import tensorflow as tf
 
 import tfserve_export
 from support import random, save_model, v1
-from tfserve_export import CheckFailed, parts
+from tfserve_export import CheckFailed
 from tfserve_export.signature.heads.vector import VectorHead
+from tfserve_export.stages import plan
 
 NAMES = {"names": ["a", "b", "c"]}
 DETECTION = {"kind": "detection", "box_format": "center_size", "activation": "sigmoid", "objectness": True}
@@ -56,7 +57,7 @@ def test_they_run_no_function_in_common(export, monkeypatch, name):
     def stop(request, head, **_):
         raise HeadMade(head)
 
-    monkeypatch.setattr(parts, "Interface", stop)
+    monkeypatch.setattr(plan, "Interface", stop)
     with pytest.raises(HeadMade) as made:
         export(source=doubling(shape), output=output, labels=labels)
     (head,), y = made.value.args, random(2, *shape)

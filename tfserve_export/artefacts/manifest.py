@@ -5,13 +5,18 @@ import json
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
+from pydantic import TypeAdapter
+
+from tfserve_export.artefacts import format_1
+from tfserve_export.core.description import Description
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.findings import Finding
 from tfserve_export.core.layout import MANIFEST, file_sizes
 from tfserve_export.core.paths import Place
 from tfserve_export.core.report import Export
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_DESCRIPTION = TypeAdapter(Description)
 
 
 @dataclass(frozen=True)
@@ -41,6 +46,12 @@ def read_manifest(folder: Path) -> Export | None:
     return parse_manifest(file.read_bytes(), folder) if file.is_file() else None
 
 
+def stored_description(folder: Path, otherwise: Description | None = None) -> Description:
+    """`otherwise` is for a SavedModel that another tool wrote."""
+    manifest = read_manifest(folder)
+    return manifest.description if manifest else otherwise or Description()
+
+
 def recorded_files(manifest: bytes | None) -> dict[str, FileRecord]:
     """By their paths in the version. Empty where the manifest is absent, damaged or older than this record."""
     try:
@@ -55,7 +66,11 @@ def parse_manifest(content: bytes, version: Place) -> Export:
         fields = json.loads(content)
         if (found := fields.pop("format_version")) > FORMAT_VERSION:
             raise InputError(f"{file} has format version {found}, above {FORMAT_VERSION}. Upgrade tfserve-export.")
+        if found == 1:
+            fields = format_1.migrated(fields, version if isinstance(version, Path) else None)
         fields.pop("files", None)
-        return Export(**{**fields, "path": path, "checks": [Finding(**check) for check in fields["checks"]]})
+        description = _DESCRIPTION.validate_python(fields["description"])
+        checks = [Finding(**check) for check in fields["checks"]]
+        return Export(**{**fields, "path": path, "description": description, "checks": checks})
     except (ValueError, KeyError, TypeError, AttributeError) as cause:
         raise InputError(f"{file} is not a manifest ({cause!r}). Restore it, or delete it.") from cause

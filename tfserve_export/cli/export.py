@@ -114,7 +114,7 @@ def _direction() -> object:
 
 
 def _single(composed: DictConfig) -> Export:
-    config = to_config(composed, HydraConfig.get().runtime.choices.get("recipe"))
+    config = to_config(composed, HydraConfig.get())
     with terminal.progress() as show_stage:
         from tfserve_export import pipeline
         from tfserve_export.core import memory
@@ -127,7 +127,7 @@ def _single(composed: DictConfig) -> Export:
 def _trial(composed: DictConfig, folder: Path) -> Export:
     if OmegaConf.is_list(_direction()):
         raise InputError(f"hydra.sweeper.direction is {_direction()}, but a job has one score. Leave it out.")
-    config = to_config(composed, HydraConfig.get().runtime.choices.get("recipe"))
+    config = to_config(composed, HydraConfig.get())
     terminal.load_tensorflow()
     from tfserve_export import pipeline
 

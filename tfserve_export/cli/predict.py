@@ -48,21 +48,21 @@ def main(arguments: list[str]) -> int:
     if options.replay:
         return _replay(_predictor(path, options), layout.version_folder(path), as_json=options.json)
 
-    from tfserve_export.artefacts.savedmodel.promises import Promises
+    from tfserve_export.artefacts.manifest import stored_description
     from tfserve_export.artefacts.savedmodel.read import chosen, read_saved_model
     from tfserve_export.predict.answer import Answerer
     from tfserve_export.predict.on_ray import answers_from_ray
 
-    # Settled once, since a version may be published meanwhile. A server does not say what its model promises.
+    # Settled once, since a version may be published meanwhile. A server does not say what its ports mean.
     folder = layout.version_folder(path) if path.exists() or not options.url else None
-    promises = Promises.stored_in(folder) if folder else None
+    description = stored_description(folder) if folder else None
     if options.ray and folder:
         signature = chosen(read_saved_model(folder).signatures, options.signature)
     else:
         predictor = _predictor(folder if folder and not options.url else path, options)
         signature = predictor.signature
     batch_size = options.batch_size or (usual_batch_size(signature) if output and not options.url else 32)
-    defaults = promises.defaults if promises else {}
+    defaults = description.request.defaults if description else {}
     export = read_manifest(folder) if folder else None
     features = export.feature_names(options.signature) if export else {}
     records = RecordReader(signature.inputs, signature.keys, defaults=defaults, features=features)
@@ -70,7 +70,7 @@ def main(arguments: list[str]) -> int:
     if options.ray and folder:
         answers = answers_from_ray(reader, inputs, folder, options.signature, batch_size)
     else:
-        answers = Answerer(predictor, batch_size, promises).answers(reader.read(inputs))
+        answers = Answerer(predictor, batch_size, description).answers(reader.read(inputs))
 
     tally = _Tally()
     with closing(answers), closing(tally.watching(answers, inputs, logs=bool(output))) as chunks:

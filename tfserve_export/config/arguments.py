@@ -20,8 +20,8 @@ PATH_KEYS = {
 TEXT_KEYS = PATH_KEYS | {"name", "labels.column", "verify.label_column", "target.version"}
 # Below these, users choose the key names.
 OPEN_KEYS = (
-    *("model.", "preprocess.", "restore.rename.", "signature.", "labels.names.", "output.heads."),
-    *("input.shape.", "input.dtype.", "input.defaults."),
+    *("model.", "preprocess.", "restore.rename.", "signature.", "labels.names."),
+    *("input.", "output.", "postprocess."),  # a kind of their own has keys of its own
 )
 
 _ASSIGNMENT = re.compile(r"(?P<plus>\+{0,2})(?P<key>\w[^=]*)=(?P<value>.*)", re.DOTALL)
@@ -66,6 +66,8 @@ def _translate(argument: str, sweeping: bool) -> str:
         raise InputError(
             "preprocess: a list of steps goes in a recipe. Here, name a preset, or set preprocess.0.size=N."
         )
+    if key in ("input.kind", "output.kind") and not value.startswith("{"):
+        key = key.removesuffix(".kind")
     if key in GROUPS and not value.startswith("{"):
         return f"{key}={value}"
     if re.fullmatch(r"output\.heads\.[^.]+", key) and value in group_options("output"):

@@ -36,6 +36,7 @@ def _typed(value: Any) -> Any:
 LocalPath = Annotated[Path, BeforeValidator(_path)]
 Alias = Annotated[str, Field(min_length=1)]
 Whole = Annotated[int, Field(ge=0, le=MAX_VERSION)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
 Count = Annotated[int, Field(gt=0, strict=True)]
 Side = Annotated[int, Field(gt=0, le=MAX_SIDE, strict=True)]
 Pair = Annotated[tuple[Side, Side], BeforeValidator(_square)]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import hydra
 from hydra.core.config_store import ConfigStore
@@ -14,19 +15,21 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from tfserve_export.config.arguments import for_hydra
+from tfserve_export.config.kinds import TARGET
 from tfserve_export.config.recipes import RecipeSearchPath, RecipeSource
 from tfserve_export.config.schema import Config
-from tfserve_export.config.validate import validate
+from tfserve_export.config.validate import KINDS, validate
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.paths import CONF, local_path, place
 from tfserve_export.core.phrases import listing
 
+_IN_EVERY_STARTER_RECIPE = {"orient"}  # `init` of release a2db0a0 set it for every kind of input
 _PLUGIN_EXTRAS = {"hydra/launcher": ("joblib", "ray"), "hydra/sweeper": ("optuna",)}
 
 
 def compose(arguments: Sequence[str], *, needs_source: bool = True) -> Config:
     values = composed(arguments)
-    return to_config(values, values.hydra.runtime.choices.get("recipe"), needs_source=needs_source)
+    return to_config(values, values.hydra, needs_source=needs_source)
 
 
 def composed(arguments: Sequence[str]) -> DictConfig:
@@ -44,19 +47,34 @@ def without_hydra(values: DictConfig) -> DictConfig:
     return OmegaConf.masked_copy(values, [str(key) for key in values if key != "hydra"])
 
 
-def to_config(values: DictConfig, recipe: str | None, *, needs_source: bool = True) -> Config:
+def to_config(values: DictConfig, run: Any, *, needs_source: bool = True) -> Config:
+    """`run` is Hydra's own section, which knows the recipe and the arguments."""
     with _readable_errors():
-        plain = OmegaConf.to_container(without_hydra(values), resolve=True, throw_on_missing=True)
-    config = validate(plain, needs_source=needs_source)
+        plain: Any = OmegaConf.to_container(without_hydra(values), resolve=True, throw_on_missing=True)
+    for group in KINDS:
+        if isinstance(plain[group], dict):
+            plain[group] = _for_its_kind(group, plain[group], run.overrides.task)
+    config, recipe = validate(plain, needs_source=needs_source), run.runtime.choices.get("recipe")
     if recipe and not config.name:
         return config.model_copy(update={"name": Path(recipe).name.removesuffix(".yaml")})
     return config
 
 
+def _for_its_kind(group: str, values: dict[str, Any], arguments: Sequence[str]) -> dict[str, Any]:
+    """Without what a recipe sets for its own input or head, where an argument chooses another."""
+    typed = {argument.lstrip("+").partition("=")[0] for argument in arguments}
+    is_switched = any(argument.startswith((f"{group}=", f"++{group}.{TARGET}=")) for argument in arguments)
+    foreign = KINDS[group].foreign_keys(values)
+    idle = foreign if is_switched else foreign & _IN_EVERY_STARTER_RECIPE
+    own = {key for key in idle if any(f"{each}.".startswith(f"{group}.{key}.") for each in typed)}
+    return {key: value for key, value in values.items() if key not in idle - own}
+
+
 @contextmanager
 def hydra_ready() -> Iterator[None]:
     """Tell Hydra of the schema and the recipes, and turn its errors into ours."""
-    ConfigStore.instance().store("schema", Config().as_data() | {"export_dir": "exports", "preprocess": None})
+    unstated: dict[str, Any] = {"export_dir": "exports", "preprocess": None, "input": {}, "output": {}}
+    ConfigStore.instance().store("schema", Config().as_data() | unstated)
     Plugins.instance().register(RecipeSource)
     Plugins.instance().register(RecipeSearchPath)
     OmegaConf.register_new_resolver("local_path", _local_folder, replace=True)

@@ -12,7 +12,8 @@ from hydra.plugins.config_source import ConfigResult, ConfigSource
 from hydra.plugins.search_path_plugin import SearchPathPlugin
 from omegaconf import OmegaConf
 
-from tfserve_export.config.validate import not_a_value, section_keys
+from tfserve_export.config.kinds import TARGET
+from tfserve_export.config.validate import KINDS, not_a_value, section_keys
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.paths import CONF, RECIPES, read_text
 
@@ -163,6 +164,9 @@ def _with_group_choices(recipe: dict[str, Any], name: str) -> dict[str, Any]:
         value = recipe.get(group)
         if isinstance(value, str):
             choices[group] = recipe.pop(group)
+        elif group in KINDS and isinstance(value, dict) and value.get(TARGET):
+            choices[group] = _OWN + name
+            del recipe[group]
         elif isinstance(value, dict) and _SELECTOR.get(group) in value:
             if not isinstance(value[_SELECTOR[group]], str):
                 several = " For a head on each of several outputs, use output.heads." if group == "output" else ""
@@ -178,5 +182,16 @@ def _with_group_choices(recipe: dict[str, Any], name: str) -> dict[str, Any]:
     defaults = recipe.get("defaults", [])
     defaults = defaults if isinstance(defaults, list) else [defaults, "_self_"]
     bases = [_SHIPPED + name if entry == name else entry for entry in defaults]
+    if any(isinstance(entry, str) and entry != "_self_" for entry in bases):
+        recipe = _without_foreign_keys_of_bases(recipe, choices)
     overrides = [{f"override /{group}": choice} for group, choice in choices.items()]
     return recipe | {"defaults": bases + overrides}
+
+
+def _without_foreign_keys_of_bases(recipe: dict[str, Any], choices: dict[str, str]) -> dict[str, Any]:
+    """A recipe that builds on another may choose another head or input, for which the other's keys are not meant."""
+    overridden = (entry for entry in recipe["defaults"] if isinstance(entry, dict))
+    chosen = {key.rpartition("/")[2]: value for entry in overridden for key, value in entry.items()} | choices
+    for group in KINDS.keys() & chosen.keys():
+        recipe[group] = dict.fromkeys(KINDS[group].foreign_keys({"kind": chosen[group]})) | recipe.get(group, {})
+    return recipe

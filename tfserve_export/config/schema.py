@@ -6,14 +6,14 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, PlainSerializer, PlainValidator, model_validator
 
-from tfserve_export.config.base import Alias, Count, Divisors, LocalPath, Numbers, OneOrMore, Pair, Section, Whole
+from tfserve_export.config.base import Alias, Count, Fraction, LocalPath, OneOrMore, Section, Whole
+from tfserve_export.config.heads import AnyHead, LabelsSection, RawSettings
+from tfserve_export.config.inputs import AnyInput, ImageSettings, InputSection, TensorSettings
 from tfserve_export.config.model import ModelSection, RestoreSection
 from tfserve_export.config.server_ops import known_server
-from tfserve_export.config.steps import Auto, Decode, Step
-from tfserve_export.core.paths import CONF, SAMPLE_PREFIX, SAMPLES, Place, Url, place, source_place
+from tfserve_export.config.steps import AnyStep, Auto, Decode
+from tfserve_export.core.paths import SAMPLE_PREFIX, SAMPLES, Place, Url, place, source_place
 from tfserve_export.core.tolerance import Tolerance
-
-MAX_TOKENS = 65_536
 
 
 def _place(value: Any, parse: Callable[[str], Place] = place) -> Place:
@@ -32,115 +32,13 @@ def _folder_name(name: str) -> str:
     return name
 
 
-def _option_of(group: str) -> AfterValidator:
-    """A kind is listed by its file in conf/, and nowhere else."""
-
-    def listed(kind: str) -> str:
-        if kind not in (options := sorted(file.stem for file in (CONF / group).glob("*.yaml"))):
-            raise ValueError(f"should be one of {', '.join(options)}")
-        return kind
-
-    return AfterValidator(listed)
-
-
 AnyPlace = Annotated[Place, PlainValidator(_place), PlainSerializer(_place_text)]
 SourcePlace = Annotated[Place, PlainValidator(lambda value: _place(value, source_place)), PlainSerializer(_place_text)]
 Margin = Annotated[float, Field(ge=0)]
-Fraction = Annotated[float, Field(ge=0, le=1)]
-ExampleShape = tuple[Count | None, ...]
-DType = Literal["float32", "float64", "int32", "int64", "uint8", "bool", "string"]
+
+
 Platform = Literal["tf_serving", "vertex", "cloud_ml"]
 Method = Literal["predict", "classify", "regress"]
-
-
-class InputSection(Section):
-    kind: Annotated[str, _option_of("input")] = "tensor"
-    into: str | None = None
-    image_size: Pair | None = None
-    channels: Literal[1, 3] | None = None
-    max_pixels: Count = 64_000_000
-    orient: bool | None = None
-    layout: Literal["channels_last", "channels_first"] | None = None
-    features: Count | Annotated[tuple[Alias, ...], Field(min_length=1)] | None = None
-    mean: Numbers | None = None
-    scale: Divisors | None = None
-    shape: ExampleShape | dict[Alias, ExampleShape] | None = None
-    dtype: DType | dict[Alias, DType] = "float32"
-    lengths: bool | None = None
-    defaults: dict[Alias, bool | int | float | str] = {}
-    vocab: LocalPath | None = None
-    lowercase: bool | None = None
-    strip_accents: bool | None = None
-    framing: Literal["bert", "mpnet", "start_end", "bos_eos", "none"] | None = None
-    max_tokens: Annotated[int, Field(ge=3, le=MAX_TOKENS, strict=True)] | None = None
-    pad: Literal["longest", "max_tokens"] = "longest"
-    sample_rate: Annotated[Count, Field(le=1_000_000)] | None = None
-
-    @model_validator(mode="after")
-    def _has_what_its_kind_needs(self) -> Self:
-        if self.kind == "text" and not self.vocab:
-            raise ValueError("input=text needs input.vocab, the path of the model's vocab.txt")
-        if self.kind == "wav" and not self.sample_rate:
-            raise ValueError("input=wav needs input.sample_rate, the rate in Hz that the model was trained on")
-        return self
-
-    @model_validator(mode="after")
-    def _distinct_features(self) -> Self:
-        if isinstance(self.features, tuple) and len(set(self.features)) < len(self.features):
-            raise ValueError(f"features names a column twice: {list(self.features)}")
-        return self
-
-
-class LabelsSection(Section):
-    names: tuple[str, ...] = ()
-    file: LocalPath | None = None
-    column: str | None = None
-    offset: Annotated[int, Field(ge=-1000, le=1000)] = 0
-
-
-class HeadSection(Section):
-    kind: Annotated[str, _option_of("output")] = "raw"
-    of: str | None = None
-    given: Literal["auto", "logits", "probabilities", "log_probabilities"] = "auto"
-    activation: Literal["softmax", "sigmoid"] | None = None
-    axis: Literal["first", "last", "none"] | None = None
-    k: Count | None = None
-    scores: Literal["probabilities", "logits"] = "probabilities"
-    threshold: Fraction = 0.5
-    scale: Numbers = (1,)
-    offset: Numbers = (0,)
-    pool: Literal["mean", "first", "none"] | None = None
-    mask: str | None = None
-    boxes: str | None = None
-    box_format: Literal["corners", "center_size", "corner_size"] | None = None
-    iou: Fraction = 0.5
-    background: bool | Literal["last"] | None = None
-    objectness: bool | str | None = None
-
-
-class NamedHeadSection(HeadSection):
-    labels: LabelsSection = LabelsSection()
-
-    @model_validator(mode="before")
-    @classmethod
-    def _kind_alone(cls, values: Any) -> Any:
-        return {"kind": values} if isinstance(values, str) else values
-
-    @property
-    def has_labels(self) -> bool:
-        return bool(self.labels.names or self.labels.file)
-
-
-class OutputSection(HeadSection):
-    heads: dict[Alias, NamedHeadSection] = {}
-
-    @model_validator(mode="after")
-    def _one_head_or_several(self) -> Self:
-        if self.heads and self.kind != "raw":
-            raise ValueError(f"give output.heads or output={self.kind}, not both")
-        if self.heads and self.of not in (None, *self.heads):
-            raise ValueError(f"beside output.heads, output.of names the head that is scored: {', '.join(self.heads)}")
-        return self
 
 
 class SignatureSection(Section):
@@ -224,11 +122,12 @@ class Config(Section):
     name: Annotated[str, AfterValidator(_folder_name)] | None = None
     export_dir: AnyPlace = Field(default=Path("exports"), validate_default=True)
     version: Literal["next", "step"] | Whole = "next"
-    input: InputSection = InputSection()
-    preprocess: tuple[Step, ...] = ()
+    input: AnyInput = TensorSettings()
+    preprocess: tuple[AnyStep, ...] = ()
     model: ModelSection = ModelSection()
     restore: RestoreSection = RestoreSection()
-    output: OutputSection = OutputSection()
+    postprocess: tuple[AnyStep, ...] = ()
+    output: AnyHead = RawSettings()
     labels: LabelsSection = LabelsSection()
     signature: SignatureSection = SignatureSection()
     target: TargetSection = TargetSection()
@@ -254,11 +153,13 @@ class Config(Section):
     def _sections_agree(self) -> Self:
         if any(isinstance(step, Decode) for step in self.preprocess[1:]):
             raise ValueError("preprocess: decode must be the first step")
-        if self.input.kind != "dense" and (self.input.features or self.input.mean or self.input.scale):
-            raise ValueError("input.features, input.mean and input.scale need input=dense")
-        if self.input.kind not in ("tensor", "jpeg") and self.preprocess:
-            instead = "; use input.mean and input.scale" if self.input.kind == "dense" else ""
-            raise ValueError(f"preprocess is for images, not for input={self.input.kind}{instead}")
+        for_images = [step.type for step in self.preprocess if step.is_for_images]
+        if for_images and not isinstance(self.input, ImageSettings):
+            raise ValueError(f"preprocess: {for_images[0]} is for images, not for input={self.input.kind}")
+        if any(isinstance(step, Auto | Decode) for step in self.postprocess):
+            raise ValueError("postprocess: auto and decode belong in preprocess")
+        if self.output.labels != LabelsSection():
+            raise ValueError("output.labels is for each of output.heads; use labels")
         if self.searches_preprocess and sum(not isinstance(step, Decode) for step in self.preprocess) > 1:
             raise ValueError("preprocess: auto stands for every step but decode, so list no others")
         if self.searches_preprocess and not self.verify.samples:
@@ -273,6 +174,12 @@ class Config(Section):
     @property
     def searches_preprocess(self) -> bool:
         return Auto() in self.preprocess
+
+    @property
+    def model_input(self) -> InputSection:
+        """`input`, as it applies to the source. Before steps that may change it, `input.shape` is that of a request."""
+        is_before_steps = any(not step.keeps_shape for step in self.preprocess) and not self.model.is_built
+        return self.input.model_copy(update={"shape": None}) if is_before_steps else self.input
 
     def as_data(self) -> dict[str, Any]:
         return self.model_dump(mode="json", by_alias=True)

@@ -1,30 +1,75 @@
-"""The steps of `preprocess`. A size that is left out means the model's input size."""
+"""The keys of each step of `preprocess` and `postprocess`. A size that is left out means the model's input size."""
 
-from typing import Annotated, Literal, Self
+from functools import reduce
+from operator import or_
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import ConfigDict, Discriminator, Field, Tag, model_validator
 
 from tfserve_export.config.base import BareType, Divisors, Numbers, Pair, Section
 
 # A step may enlarge an image to this many squares of the longer side of its size, so images up to 50:1 always pass.
 MAX_SQUARES = 50
+_CODE = "tfserve_export.signature.steps"
 
 
-class Decode(Section):
+class StepSection(Section):
+    code: ClassVar[str]  # the import path of its `Step`
+    is_for_images: ClassVar[bool] = False
+    scales: ClassVar[bool] = False  # whether it changes the range of the values
+    keeps_shape: ClassVar[bool] = True  # of an input that is no image
+
+    type: str
+
+
+class Geometric(StepSection):
+    """Changes the size of images."""
+
+    is_for_images = True
+
+    size: Pair | None = None
+
+    @property
+    def settles_size(self) -> bool:
+        """Whether every image comes out of it at one size."""
+        return False
+
+    @property
+    def needs_size(self) -> bool:
+        return self.size is None
+
+
+class Own(StepSection):
+    """The user's own TensorFlow function of a batch. Its other keys are the function's arguments."""
+
+    model_config = ConfigDict(extra="allow")
+    code = f"{_CODE}.own.OwnFunction"
+    keeps_shape = False
+
+    type: Literal["own"] = Field(default="own", exclude=True)
+    target: str = Field(alias="_target_")
+
+
+class Decode(StepSection):
+    is_for_images = True
+
     type: Literal["decode"] = "decode"
     dct: Literal["default", "fast", "accurate"] = "default"
     orient: bool = False
 
 
-class Auto(Section):
+class Auto(StepSection):
     """Stands for the steps that score best on the labelled samples."""
+
+    is_for_images = True
 
     type: Literal["auto"] = "auto"
 
 
-class Crop(Section):
+class Crop(Geometric):
+    code = f"{_CODE}.crop.CropStep"
+
     type: Literal["crop"] = "crop"
-    size: Pair | None = None
     fraction: Annotated[float, Field(gt=0, le=1)] | None = None
 
     @model_validator(mode="after")
@@ -33,17 +78,23 @@ class Crop(Section):
             raise ValueError("give size or fraction, not both")
         return self
 
+    @property
+    def needs_size(self) -> bool:
+        return not (self.size or self.fraction)
 
-class Pad(Section):
+
+class Pad(Geometric):
+    code = f"{_CODE}.pad.PadStep"
+
     type: Literal["pad"] = "pad"
-    size: Pair | None = None
     value: float = 0
 
 
-class Resize(Section):
+class Resize(Geometric):
+    code = f"{_CODE}.resize.ResizeStep"
+
     type: Literal["resize"] = "resize"
     convention: Literal["tf1", "align_corners", "half_pixel"]
-    size: Pair | None = None
     method: Literal["bilinear", "nearest", "bicubic", "area"] = "bilinear"
     antialias: bool = False
     keep_aspect: Literal["cover", "fit"] | None = None
@@ -54,8 +105,15 @@ class Resize(Section):
             raise ValueError("antialias needs convention: half_pixel")
         return self
 
+    @property
+    def settles_size(self) -> bool:
+        return not self.keep_aspect
 
-class Scale(Section):
+
+class Scale(StepSection):
+    code = f"{_CODE}.values.ScaleStep"
+    scales = True
+
     type: Literal["scale"] = "scale"
     range: tuple[float, float] | None = None
     factor: float = 1
@@ -68,22 +126,38 @@ class Scale(Section):
         return self
 
 
-class Normalize(Section):
+class Normalize(StepSection):
+    code = f"{_CODE}.values.NormalizeStep"
+    scales = True
+
     type: Literal["normalize"] = "normalize"
     mean: Numbers = (0,)
     std: Divisors = (1,)
 
 
-class Standardize(Section):
+class Standardize(StepSection):
+    code = f"{_CODE}.values.StandardizeStep"
+    is_for_images = scales = True
+
     type: Literal["standardize"] = "standardize"
 
 
-class ReverseChannels(Section):
+class ReverseChannels(StepSection):
+    code = f"{_CODE}.values.ReverseChannelsStep"
+    is_for_images = True
+
     type: Literal["reverse_channels"] = "reverse_channels"
 
 
-Step = Annotated[
-    Decode | Auto | Crop | Pad | Resize | Scale | Normalize | Standardize | ReverseChannels,
-    Field(discriminator="type"),
-    BareType,
-]
+def _type_of(step: Any) -> str | None:
+    if isinstance(step, dict):
+        return "own" if "_target_" in step else step.get("type")
+    return getattr(step, "type", None)
+
+
+BUILT_IN: list[type[StepSection]] = [Decode, Auto, Crop, Pad, Resize, Scale, Normalize, Standardize, ReverseChannels]
+if TYPE_CHECKING:
+    AnyStep = StepSection
+else:
+    _TAGGED = (Annotated[each, Tag(each.model_fields["type"].default)] for each in (*BUILT_IN, Own))
+    AnyStep = Annotated[reduce(or_, _TAGGED), Discriminator(_type_of), BareType]

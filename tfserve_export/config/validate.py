@@ -5,9 +5,14 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from tfserve_export.config.heads import HeadSection
+from tfserve_export.config.inputs import InputSection
+from tfserve_export.config.kinds import KindSection
 from tfserve_export.config.schema import Config
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.phrases import did_you_mean, listing
+
+KINDS: dict[str, type[KindSection]] = {"input": InputSection, "output": HeadSection}
 
 
 def validate(values: Any, *, needs_source: bool = True) -> Config:
@@ -31,14 +36,21 @@ def known_keys(section: type[BaseModel] = Config, prefix: str = "") -> list[str]
     keys = []
     for name, field in section.model_fields.items():
         keys.append(key := prefix + (field.alias or name))
-        if isinstance(field.default, BaseModel):
-            keys += known_keys(type(field.default), f"{key}.")
+        keys += _keys_of(field.default, f"{key}.")
     return keys
 
 
+def _keys_of(default: object, prefix: str) -> list[str]:
+    """Of a section. One that has kinds has the keys of them all."""
+    if isinstance(default, KindSection):
+        keys = (key for kind in KINDS[default.group].built_in().values() for key in kind.key_names())
+        return [prefix + key for key in dict.fromkeys(keys) if key != "labels"]
+    return known_keys(type(default), prefix) if isinstance(default, BaseModel) else []
+
+
 def section_keys() -> dict[str, list[str]]:
-    sections = {name: field.default for name, field in Config.model_fields.items()}
-    return {name: known_keys(type(each), f"{name}.") for name, each in sections.items() if isinstance(each, BaseModel)}
+    keys = {name: _keys_of(field.default, f"{name}.") for name, field in Config.model_fields.items()}
+    return {name: own for name, own in keys.items() if own}
 
 
 def not_a_value(section: str) -> str:
@@ -71,7 +83,7 @@ def _describe(key: str, alternatives: list[ErrorDetails]) -> str:
     if first["type"] == "extra_forbidden":
         in_list = any(isinstance(part, int) for part in first["loc"])
         return f"{key} is not a key of this type; see docs/configuration.md." if in_list else unknown_key(key)
-    if key == "output.kind" and isinstance(first["input"], dict):
+    if key == "output" and isinstance(first["input"], dict) and isinstance(first["input"].get("kind"), dict):
         return "output.kind takes one name. For a head on each of several outputs, use output.heads."
     if first["type"] == "missing":
         return f"{key} is required."
@@ -81,4 +93,6 @@ def _describe(key: str, alternatives: list[ErrorDetails]) -> str:
     found = "" if isinstance(first["input"], dict) else f"; found {first['input']!r}"
     if first["type"] == "string_type" and isinstance(first["input"], bool):
         found += " (YAML reads yes, no, on and off as booleans: put the word in quotes)"
-    return f"{key}{': ' if key else ''}{' or '.join(wishes)}{found}."
+    wish = " or ".join(wishes)
+    heading = "" if wish.startswith((f"{key}.", f"{key}=")) or not key else f"{key}: "
+    return f"{heading}{wish}{found}."

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tfserve_export.core.description import Description
 from tfserve_export.core.findings import Finding
 
 
@@ -21,6 +22,7 @@ class Export:
     weights: dict[str, dict[str, Any]]
     signatures: dict[str, dict[str, Any]]
     answer: dict[str, Any] | None
+    description: Description
     repairs: list[str]
     optimizations: list[str]
     checks: list[Finding]

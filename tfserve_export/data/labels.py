@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from tfserve_export.config.schema import LabelsSection
+from tfserve_export.config.heads import LabelsSection
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.paths import read_text
 from tfserve_export.core.phrases import listing

@@ -7,11 +7,11 @@ from functools import cache
 import yaml
 
 from tfserve_export.config.schema import Config
-from tfserve_export.config.steps import Auto, Crop, Decode, Pad, Resize, ReverseChannels, Step
+from tfserve_export.config.steps import Auto, Crop, Decode, Geometric, Pad, Resize, ReverseChannels, StepSection
 from tfserve_export.core.paths import CONF
-from tfserve_export.images.preprocess import Size, is_geometric
 
-Steps = tuple[Step, ...]
+Size = tuple[int, int]
+Steps = tuple[StepSection, ...]
 _USUAL_CROP = 0.875  # 224 of 256
 _RESIZES: list[dict[str, object]] = [
     {"convention": "half_pixel"},
@@ -30,10 +30,10 @@ class Pipeline:
     scaling: Steps  # with the order of the channels
 
     @classmethod
-    def of(cls, steps: Sequence[Step]) -> "Pipeline":
+    def of(cls, steps: Sequence[StepSection]) -> "Pipeline":
         decode = next((step for step in steps if isinstance(step, Decode)), Decode())
-        scaling = (step for step in steps if not is_geometric(step) and not isinstance(step, Decode | Auto))
-        return cls(decode, tuple(filter(is_geometric, steps)), tuple(scaling))
+        scaling = (step for step in steps if not isinstance(step, Geometric | Decode | Auto))
+        return cls(decode, tuple(step for step in steps if isinstance(step, Geometric)), tuple(scaling))
 
     @property
     def steps(self) -> Steps:

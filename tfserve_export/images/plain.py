@@ -1,6 +1,6 @@
-"""What decoding and each step should compute, stated once more for one image and without a graph.
+"""What decoding should give, stated once more for one image and without a graph.
 
-JPEG, PNG and resizing are TensorFlow's public functions, as training calls them. Other libraries differ from those by a
+JPEG and PNG are TensorFlow's public functions, as training calls them. Other libraries differ from those by a
 level or two, which is far outside the tolerance. Headers, EXIF and the other formats are Pillow's.
 """
 
@@ -9,13 +9,11 @@ import math
 import re
 import struct
 import warnings
-from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
 from PIL import ExifTags, Image, ImageFile, ImageOps
 
-from tfserve_export.config import steps
 from tfserve_export.config.server_ops import WEBP_SINCE
 
 _OTHER_FORMATS = {
@@ -91,12 +89,6 @@ def reduction(jpeg: bytes, min_side: int) -> int:
     return max((ratio for ratio in (2, 4, 8) if side // ratio >= min_side), default=1)
 
 
-def preprocess(pipeline: Sequence[steps.Step], image: np.ndarray) -> np.ndarray:
-    for step in pipeline:
-        image = _apply(step, image.astype(np.float32))
-    return image.astype(np.float32)
-
-
 def _header(data: bytes, webp: bool = True) -> ImageFile.ImageFile:
     taken = "JPEG, PNG, GIF, BMP or WebP" if webp else "JPEG, PNG, GIF or BMP"
     if not webp and re.match(rb"RIFF....WEBP", data, re.DOTALL):
@@ -170,53 +162,3 @@ def _upright(pixels: np.ndarray, stated: int) -> np.ndarray:
         plane.getexif()[ExifTags.Base.Orientation] = stated
         ImageOps.exif_transpose(plane, in_place=True)
     return np.stack([np.array(plane) for plane in planes], -1)
-
-
-def _require_bounded(step: steps.Pad | steps.Resize, image: np.ndarray, height: int, width: int) -> None:
-    assert step.size
-    limit = steps.MAX_SQUARES * max(step.size) ** 2
-    if int(height) * int(width) > max(limit, image.shape[0] * image.shape[1]):
-        raise ValueError(f"it is too long and thin: {step.type} would enlarge it to more than {limit} pixels")
-
-
-def _apply(step: steps.Step, image: np.ndarray) -> np.ndarray:
-    sides = np.array(image.shape[:2])
-    match step:
-        case steps.Crop(size=tuple(size)):
-            top, left = np.maximum(sides - size, 0) // 2
-            return image[top : top + size[0], left : left + size[1]]
-        case steps.Crop(fraction=float(fraction)):
-            top, left = ((sides - sides * fraction) / 2).astype(int)
-            return image[top : sides[0] - top, left : sides[1] - left]
-        case steps.Pad(size=tuple(size)):
-            _require_bounded(step, image, *np.maximum(sides, size))
-            around = [(gap // 2, (gap + 1) // 2) for gap in np.maximum(size - sides, 0)]
-            return np.pad(image, [*around, (0, 0)], constant_values=step.value)
-        case steps.Resize():
-            return _resized(step, image)
-        case steps.Scale(range=(low, high)):
-            return image * np.float32((high - low) / 255) + np.float32(low)
-        case steps.Scale():
-            return image * np.float32(step.factor) + np.float32(step.offset)
-        case steps.Normalize():
-            return (image - np.array(step.mean, np.float32)) / np.array(step.std, np.float32)
-        case steps.Standardize():
-            return (image - image.mean(dtype=float)) / max(image.std(dtype=float), image.size**-0.5)
-        case steps.ReverseChannels():
-            return image[..., ::-1]
-    raise NotImplementedError(f"the step {step.type} has no plain statement")
-
-
-def _resized(step: steps.Resize, image: np.ndarray) -> np.ndarray:
-    size, sides = np.array(step.size), np.array(image.shape[:2])
-    if step.keep_aspect:
-        factor = (size / sides).max() if step.keep_aspect == "cover" else (size / sides).min()
-        size = np.maximum(np.round(sides * factor), 1).astype(int)
-    _require_bounded(step, image, *size)
-    if step.antialias:  # TensorFlow changes the height first
-        _require_bounded(step, image, size[0], sides[1])
-    if step.convention == "half_pixel":
-        return tf.image.resize(image, size, step.method, antialias=step.antialias).numpy()
-    # The function for any method would skip an image that has the size already, which the op does not always do.
-    resize = getattr(tf.compat.v1.image, f"resize_{step.method.replace('nearest', 'nearest_neighbor')}")
-    return resize(image[np.newaxis], size, align_corners=step.convention == "align_corners")[0].numpy()

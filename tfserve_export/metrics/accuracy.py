@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tfserve_export.artefacts.base import LoadedArtefact
+from tfserve_export.artefacts.manifest import stored_description
 from tfserve_export.artefacts.savedmodel.load import LoadedModel
-from tfserve_export.artefacts.savedmodel.promises import Promises
-from tfserve_export.config.schema import LabelsSection, VerifySection
+from tfserve_export.config.heads import LabelsSection
+from tfserve_export.config.schema import VerifySection
 from tfserve_export.core import layout
+from tfserve_export.core.description import Description
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.findings import Finding, error, has_errors, ok, warning
 from tfserve_export.core.phrases import counted, listing
@@ -19,6 +21,7 @@ from tfserve_export.core.tensors import DEFAULT_SIGNATURE, Batch
 from tfserve_export.data.codec import RequestError
 from tfserve_export.data.records import Record, RecordReader, in_batches, sound_records, stacked
 from tfserve_export.data.skipped import Skipped, skipped_text
+from tfserve_export.images.notice import orientation_warning, stays_on_its_side
 from tfserve_export.metrics import scorer_for
 
 _BATCH = 32
@@ -62,17 +65,17 @@ class Score:
 
 
 def sample_findings(
-    model: LoadedArtefact, promises: Promises, verify: VerifySection, base: Path, labels: LabelsSection
+    model: LoadedArtefact, description: Description, verify: VerifySection, base: Path, labels: LabelsSection
 ) -> tuple[list[Finding], dict[str, float]]:
     """`base` holds the version that is live."""
     turned: list[str] = []
 
     def note_orientation(record: Record) -> None:
-        turned.extend([record.where] * promises.ignores_orientation_of(record.values))
+        turned.extend([record.where] * stays_on_its_side(record.values, description))
 
-    result = score(model, promises, verify, note_orientation)
+    result = score(model, description, verify, note_orientation)
     # Findings are published, so this one counts the samples and does not name them.
-    findings = [promises.orientation_warning([counted(len(turned), "sample")])] if turned else []
+    findings = [orientation_warning(counted(len(turned), "sample"))] if turned else []
     if result.skipped:
         findings.append(ok("skipped", f"{skipped_text(result.skipped)} in verify.samples"))
     if not result.metrics:
@@ -82,11 +85,13 @@ def sample_findings(
     findings.append(_judged(result, verify))
     if not has_errors(findings):
         if result.better_order and not verify.accept.labels:
-            raise OpenQuestions([_on_the_order(result, promises.answer.labels if promises.answer else [], labels)])
+            raise OpenQuestions(
+                [_on_the_order(result, description.answer.labels if description.answer else [], labels)]
+            )
         if result.is_all_wrong and not (verify.accept.score or result.better_order):
             raise OpenQuestions([_on_no_score(result)])
     if verify.against_live:
-        findings.append(_against_live(result, promises, verify, base))
+        findings.append(_against_live(result, description, verify, base))
     return findings, result.metrics | {"samples": result.count}
 
 
@@ -98,11 +103,14 @@ def no_labels(verify: VerifySection) -> InputError:
 
 
 def score(
-    model: LoadedArtefact, promises: Promises, verify: VerifySection, see: Callable[[Record], None] = lambda _: None
+    model: LoadedArtefact,
+    description: Description,
+    verify: VerifySection,
+    see: Callable[[Record], None] = lambda _: None,
 ) -> Score:
     assert verify.samples
-    signature, answer = model.signatures[DEFAULT_SIGNATURE], promises.answer
-    reader = RecordReader(signature.inputs, signature.keys, verify.label_column, promises.defaults)
+    signature, answer = model.signatures[DEFAULT_SIGNATURE], description.answer
+    reader = RecordReader(signature.inputs, signature.keys, verify.label_column, description.request.defaults)
     scorer = scorer_for(answer, verify.samples) if answer and answer.output in signature.outputs else None
     unlabelled, count = [], 0
     for records in in_batches(sound_records(reader, verify.samples), _BATCH):
@@ -180,7 +188,7 @@ def _on_no_score(result: Score) -> Question:
     return doubt("score", seen, "the recipe and the samples are right, and the model is no better")
 
 
-def _against_live(new: Score, promises: Promises, verify: VerifySection, base: Path) -> Finding:
+def _against_live(new: Score, description: Description, verify: VerifySection, base: Path) -> Finding:
     if not (versions := layout.whole_versions(base)):
         return ok("live", "no version is live yet")
     number, remedy = max(versions), "To publish it anyway, raise verify.max_drop or set verify.against_live=false."
@@ -188,7 +196,7 @@ def _against_live(new: Score, promises: Promises, verify: VerifySection, base: P
         try:
             if DEFAULT_SIGNATURE not in live.signatures:
                 raise InputError(f"it has no {DEFAULT_SIGNATURE}.")
-            old = score(live, Promises.stored_in(live.folder, promises), verify)
+            old = score(live, stored_description(live.folder, description), verify)
         except InputError as cause:
             return error("live", f"Version {number} cannot be scored on these samples: {cause}", remedy)
     if old.measure != new.measure or new.merit < old.merit - verify.max_drop - 1e-12:

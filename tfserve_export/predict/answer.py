@@ -6,20 +6,21 @@ from itertools import groupby
 
 import numpy as np
 
-from tfserve_export.artefacts.savedmodel.promises import Promises
+from tfserve_export.core.description import Description
 from tfserve_export.core.findings import Finding
 from tfserve_export.core.runner import SignatureRunner
 from tfserve_export.core.tensors import joined, shapes_of, take
 from tfserve_export.data.codec import RequestError
 from tfserve_export.data.records import bytes_in
+from tfserve_export.images.notice import orientation_warning, stays_on_its_side
 from tfserve_export.predict.chunks import Chunk, Stack
 
 _REQUEST_BYTES = 32_000_000
 
 
 class Answerer:
-    def __init__(self, predictor: SignatureRunner, batch_size: int, promises: Promises | None) -> None:
-        self._predictor, self._batch_size, self._promises = predictor, batch_size, promises
+    def __init__(self, predictor: SignatureRunner, batch_size: int, description: Description | None) -> None:
+        self._predictor, self._batch_size, self._description = predictor, batch_size, description
         self._keys = predictor.signature.keys
         inputs = [alias for alias in predictor.signature.inputs if alias not in self._keys]
         self._files = [alias for alias in inputs if alias.endswith("_bytes") or len(inputs) == 1]
@@ -63,15 +64,13 @@ class Answerer:
         return Stack(stack.rows, outputs)
 
     def _warning_of_orientation(self, chunk: Chunk) -> Finding | None:
-        if not self._promises or not self._files:
+        if not self._description or not self._files:
             return None
         for stack in chunk.stacks:
             for at, row in enumerate(stack.rows):
-                if self._promises.ignores_orientation_of(
-                    {alias: stack.values[alias][at, ...] for alias in self._files}
-                ):
-                    promises, self._promises = self._promises, None  # once is enough
-                    return promises.orientation_warning([chunk.place(row)])
+                if stays_on_its_side({alias: stack.values[alias][at, ...] for alias in self._files}, self._description):
+                    self._description = None  # once is enough
+                    return orientation_warning(chunk.place(row))
         return None
 
 

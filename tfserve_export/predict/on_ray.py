@@ -104,7 +104,7 @@ class RayWorker:
         os.environ.update(_WORKER_ENVIRONMENT | dict(os.environ))
         import ray
 
-        from tfserve_export.artefacts.savedmodel.promises import Promises
+        from tfserve_export.artefacts.manifest import stored_description
         from tfserve_export.predict.answer import Answerer
         from tfserve_export.serving.predictors import Local
 
@@ -115,7 +115,7 @@ class RayWorker:
             (folder / name).write_bytes(ray.get(content))
         self._failure: ExportError | None = None
         try:
-            self._answerer = Answerer(Local(folder, key), batch_size, Promises.stored_in(folder))
+            self._answerer = Answerer(Local(folder, key), batch_size, stored_description(folder))
         except ExportError as failure:
             self._failure = failure
         if not (folder / layout.ASSETS).exists():  # which a graph may read at any time

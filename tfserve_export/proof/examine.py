@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tfserve_export.artefacts.base import Artefact, LoadedArtefact
+from tfserve_export.artefacts.manifest import stored_description
 from tfserve_export.artefacts.savedmodel.artefact import SavedModelArtefact
 from tfserve_export.artefacts.savedmodel.folder import folder_rules
-from tfserve_export.artefacts.savedmodel.promises import Promises
 from tfserve_export.artefacts.savedmodel.read import read_saved_model
 from tfserve_export.artefacts.savedmodel.warmup import recorded_requests
 from tfserve_export.config.schema import TargetSection
 from tfserve_export.core import layout
+from tfserve_export.core.description import Description
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.findings import Finding, error
 from tfserve_export.core.tensors import DEFAULT_SIGNATURE, Batch
@@ -37,14 +38,14 @@ def check(path: Path, target: TargetSection, samples: Path | None = None) -> dic
     results = {base: findings} if findings else {}
     for folder in folders:
         try:
-            promises = Promises.stored_in(folder)
-            requests = _requests(folder, samples, promises)
+            description = stored_description(folder)
+            requests = _requests(folder, samples, description)
             with examine(
                 SavedModelArtefact(target),
                 folder,
                 tolerance=Tolerance(),
                 requests=requests,
-                varies_with_the_batch=promises.varies_with_the_batch,
+                varies_with_the_batch=description.varies_with_the_batch,
             ) as examined:
                 findings = examined.findings
         except InputError as cause:
@@ -55,14 +56,14 @@ def check(path: Path, target: TargetSection, samples: Path | None = None) -> dic
     return results
 
 
-def _requests(folder: Path, samples: Path | None, promises: Promises) -> dict[str, Batch]:
+def _requests(folder: Path, samples: Path | None, description: Description) -> dict[str, Batch]:
     """The first of the user's samples, else the rows that the version was exported with, for serving_default."""
     if samples is None:
         return recorded_requests(folder)
     signature = read_saved_model(folder).signatures.get(DEFAULT_SIGNATURE)
     if signature is None:
         return {}
-    reader = RecordReader(signature.inputs, signature.keys, defaults=promises.defaults)
+    reader = RecordReader(signature.inputs, signature.keys, defaults=description.request.defaults)
     return {DEFAULT_SIGNATURE: stacked(first_samples(reader, samples, ROWS)[0])}
 
 

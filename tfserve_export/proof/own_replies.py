@@ -14,6 +14,7 @@ import numpy as np
 from tfserve_export.config.schema import VerifySection
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.findings import Finding, error, ok
+from tfserve_export.core.own_code import resolved, running
 from tfserve_export.core.phrases import counted, listing, shape_text
 from tfserve_export.core.tensors import Batch, is_finite
 from tfserve_export.core.tolerance import Standard, gap, is_float
@@ -23,7 +24,6 @@ from tfserve_export.data.records import stacked
 from tfserve_export.proof.compare import Claim, Mismatch, disagreements
 from tfserve_export.proof.likely_stage import likely_stage
 from tfserve_export.signature.interface import Interface
-from tfserve_export.sources.user_code import resolved, running
 from tfserve_export.study.evidence import Evidence, Example
 from tfserve_export.study.examples import Query
 

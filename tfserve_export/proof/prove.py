@@ -6,9 +6,9 @@ from pathlib import Path
 
 from tfserve_export.artefacts.base import Artefact, LoadedArtefact, Servable
 from tfserve_export.artefacts.savedmodel.bench import measure
-from tfserve_export.artefacts.savedmodel.promises import Promises
 from tfserve_export.config.schema import VerifySection
 from tfserve_export.core import layout
+from tfserve_export.core.description import Description
 from tfserve_export.core.errors import CheckFailed
 from tfserve_export.core.findings import Finding, error, has_errors, warning
 from tfserve_export.core.phrases import listing
@@ -59,7 +59,7 @@ class Proved:
 @dataclass(frozen=True, kw_only=True)
 class Prover:
     verify: VerifySection
-    promises: Promises
+    description: Description
     live: Path  # the folder of versions that clients use now
     is_timed: bool
 
@@ -71,7 +71,7 @@ class Prover:
             written.folder,
             tolerance=self.verify.tolerance,
             requests=written.ordinary_requests(),
-            varies_with_the_batch=self.promises.varies_with_the_batch,
+            varies_with_the_batch=self.description.varies_with_the_batch,
         ) as examined:
             checks, model = examined.findings, examined.model
             if model is None or has_errors([each for each in checks if each.check != "rows"]):
@@ -95,7 +95,7 @@ class Prover:
 
     def _replies(self, written: Written, model: LoadedArtefact) -> list[Replies]:
         """What the model answers to each candidate's examples."""
-        if not self.promises.in_bfloat16:
+        if not self.description.in_bfloat16:
             return [each.replies_of(model) for each in written.candidates]
         # A tolerance wide enough for bfloat16's rounding would pass wrong weights, so that is left to `lossy`.
         with written.artefact.load_unrounded(written.folder) as unrounded:
@@ -106,14 +106,14 @@ class Prover:
         candidate, interface = written.candidate, written.candidate.interface
         findings: list[Finding] = []
         metrics: dict[str, float] = {}
-        if self.promises.in_bfloat16:
+        if self.description.in_bfloat16:
             findings.append(bfloat16_effect(candidate.source, model, interface, self.verify))
             findings.append(bfloat16_speed(candidate.network))
         elif candidate.lossy:
             findings.append(lossy_effect(candidate.source, candidate.promised, interface, self.verify.max_lossy_change))
         if self.verify.samples:
             labels = interface.head.settings.labels_from
-            on_samples, metrics = sample_findings(model, self.promises, self.verify, self.live, labels)
+            on_samples, metrics = sample_findings(model, self.description, self.verify, self.live, labels)
             findings += on_samples
         if self.is_timed:
             request = written.ordinary_requests()[DEFAULT_SIGNATURE]

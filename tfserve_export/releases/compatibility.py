@@ -4,18 +4,19 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from tfserve_export.config.schema import Config
+from tfserve_export.config.schema import VerifySection
 from tfserve_export.core import layout
+from tfserve_export.core.description import OutputDescription, RequestDescription
 from tfserve_export.core.errors import CheckFailed, InputError
 from tfserve_export.core.findings import Finding, error, has_errors, ok, warning
 from tfserve_export.core.phrases import counted, listing
 from tfserve_export.core.report import Export
 from tfserve_export.core.tensors import CLASSIFY, DEFAULT_SIGNATURE, PREDICT, REGRESS, Port, Shape, Signature
-from tfserve_export.data.labels import read_labels
-from tfserve_export.releases.contract import HEAD_LABELS, OWN_OUTPUT, Contract, Sense, Terms
+from tfserve_export.releases.contract import Contract
 
 _CHECK = "compatible"
 _MOST_SHOWN = 8
+_OWN_OUTPUT = "the model's own output"
 
 
 @dataclass(frozen=True)
@@ -49,22 +50,15 @@ class Live:
         return {name: folders[number] for number, name in sorted((names | highest).items(), reverse=True)}
 
 
-def held_against_live(export: Export, config: Config, folder: Path, live: Live) -> Export:
-    """With a finding for each live version, or else CheckFailed. `folder` holds the export."""
-    export = _with_head_labels(export, config)
-    is_required = live.has_clients if config.verify.compatible is None else config.verify.compatible
-    new = Contract.of(export, folder)
+def held_against_live(export: Export, verify: VerifySection, live: Live) -> Export:
+    """With a finding for each live version, or else CheckFailed."""
+    is_required = live.has_clients if verify.compatible is None else verify.compatible
+    new = Contract.of(export)
     findings = [_against(name, version, new, is_required=is_required) for name, version in live.versions().items()]
     checks = [*export.checks, *(findings or [ok(_CHECK, "no version is live yet")])]
     if has_errors(findings):
         raise CheckFailed(checks)
     return replace(export, checks=checks)
-
-
-def _with_head_labels(export: Export, config: Config) -> Export:
-    labels = {name: list(read_labels(head.labels)) for name, head in config.output.heads.items() if head.has_labels}
-    default = export.signatures[DEFAULT_SIGNATURE] | ({HEAD_LABELS: labels} if labels else {})
-    return replace(export, signatures=export.signatures | {DEFAULT_SIGNATURE: default})
 
 
 def _against(live: str, version: Path, new: Contract, *, is_required: bool) -> Finding:
@@ -83,7 +77,7 @@ def _against(live: str, version: Path, new: Contract, *, is_required: bool) -> F
         remedy = f"Keep the old interface, or export under another name. {remedy}"
     if problems:
         return failed(_CHECK, " ".join(problems), remedy)
-    if old.terms is None:
+    if old.manifest is None:
         summary = f"the signatures of {live} are kept; it has no manifest, so labels and meanings were not compared"
     else:
         summary = f"no client of {live} breaks"
@@ -98,10 +92,10 @@ def changes(old: Contract, new: Contract) -> list[Change]:
     for key in sorted(old.signatures.keys() & new.signatures.keys()):
         before, after = old.signatures[key], new.signatures[key]
         own = list(_of_signatures(before, after))
-        if old.terms and new.terms:
+        if old.manifest and new.manifest:
             for alias in sorted(before.outputs.keys() & after.outputs.keys()):
-                own += _of_senses(key, alias, old.terms, new.terms)
-            own += _of_requests(key, before, old.terms, new.terms)
+                own += _of_meanings(key, alias, old.manifest, new.manifest)
+            own += _of_requests(key, before, old.manifest, new.manifest)
         found += [Change(key, message, breaking) for message, breaking in own]
     return sorted(found, key=lambda each: not each.breaking)
 
@@ -162,38 +156,40 @@ def _covers(wide: Shape | None, narrow: Shape | None) -> bool:
     return len(wide) == len(narrow) and all(size in (None, own) for size, own in zip(wide, narrow, strict=True))
 
 
-def _of_senses(key: str, alias: str, old: Terms, new: Terms) -> Found:
-    before, after = (each.senses.get((key, alias), Sense(OWN_OUTPUT)) for each in (old, new))
-    if before.text != after.text:
-        message = f"{alias} held {before.text} and holds {after.text}"
-        if any(sense.text == OWN_OUTPUT and terms.may_hold_a_head for sense, terms in ((before, old), (after, new))):
-            yield f"{message}, so its labels and meaning were not compared", False
+def _of_meanings(key: str, alias: str, old: Export, new: Export) -> Found:
+    before, after = old.description.output(key, alias), new.description.output(key, alias)
+    is_same_model = old.source["sha256"] == new.source["sha256"]
+    if before.is_own and after.is_own:
+        yield from _of_own_output(alias, before, after, is_same_model=is_same_model)
+        return
+    was, now = (_OWN_OUTPUT if each.is_own else each.holds for each in (before, after))
+    if was != now:
+        # The own output of a SavedModel may be that of an earlier head.
+        if any(each.is_own and of.source["format"] == "SavedModel" for each, of in ((before, old), (after, new))):
+            yield f"{alias} held {was} and holds {now}, so its labels and meaning were not compared", False
             return
-        yield message, True
+        yield f"{alias} held {was} and holds {now}", True
     if before.labels is not None and after.labels is not None:
         yield from _of_labels(alias, before, after)
-    if before.text != after.text:
+    if was != now:
         return
-    if before.text == OWN_OUTPUT and key == DEFAULT_SIGNATURE:
-        yield from _of_own_outputs(alias, old, new)
     if before.threshold != after.threshold:
-        yield f"the threshold of {alias} was {before.threshold:g} and is {after.threshold:g}", False
-    if before.units != after.units and old.source == new.source:  # new weights may need a new scale for the old units
+        yield f"the threshold of {alias} was {before.threshold} and is {after.threshold}", False
+    if before.units != after.units and is_same_model:  # new weights may need a new scale for the old units
         yield f"{alias} is in other units, since the same model has another output.scale or output.offset", True
-    if before.text.endswith("length 1") and old.source != new.source:
+    if before.belongs_to_its_weights and not is_same_model:
         yield f"{alias} comes from another model, so vectors that clients have stored may not match it", False
 
 
-def _of_own_outputs(alias: str, old: Terms, new: Terms) -> Found:
-    before, after = old.holds.get(alias), new.holds.get(alias)
-    was, now = (each.tensors.get(alias, "").removesuffix(":0") for each in (old, new))
-    if before and after and before != after:
-        yield f"{alias} held {before} and holds {after}, to judge by output.given or the sample replies", True
-    elif was and now and was != now and old.source == new.source:
+def _of_own_output(alias: str, before: OutputDescription, after: OutputDescription, *, is_same_model: bool) -> Found:
+    was, now = ((each.tensor or "").removesuffix(":0") for each in (before, after))
+    if before.holds and after.holds and before.holds != after.holds:
+        yield f"{alias} held {before.holds} and holds {after.holds}, to judge by output.given or its values", True
+    elif was and now and was != now and is_same_model:
         yield f"{alias} was the tensor {was} and is {now} of the same model", True
 
 
-def _of_labels(alias: str, before: Sense, after: Sense) -> Found:
+def _of_labels(alias: str, before: OutputDescription, after: OutputDescription) -> Found:
     old, new = before.labels or [], after.labels or []
     old_count, new_count = len(old) or before.classes, len(new) or after.classes
     if not old and old_count and new_count and old_count != new_count:
@@ -213,21 +209,26 @@ def _of_labels(alias: str, before: Sense, after: Sense) -> Found:
             yield f"{alias} had {counted(len(old), 'label')} and has {len(new)}", True
 
 
-def _of_requests(key: str, signature: Signature, old: Terms, new: Terms) -> Found:
+def _of_requests(key: str, signature: Signature, old: Export, new: Export) -> Found:
     """What a request must hold, where its names, types and shapes do not say."""
-    if key in ("classify", "regress") and (required := sorted(old.defaults - new.defaults)):
+    before, after = old.description.request, new.description.request
+    required = sorted(before.defaults.keys() - after.defaults.keys())
+    if key in ("classify", "regress") and required:
         yield f"an example may no longer leave out {listing(required)}", True
     if key != DEFAULT_SIGNATURE:
         return
-    before, after = old.input, new.input
-    encoded = {"jpeg": "image files", "wav": "WAV files", "text": "text"}
-    if before["kind"] != after["kind"] and {before["kind"], after["kind"]} <= encoded.keys():
-        yield f"requests held {encoded[before['kind']]} and must hold {encoded[after['kind']]}", True
-    elif before["kind"] == after["kind"] == "wav" and before["sample_rate"] != after["sample_rate"]:
-        yield f"WAV files had {before['sample_rate']} Hz and must have {after['sample_rate']} Hz", True
-    elif before["kind"] == after["kind"] == "jpeg" and after["max_pixels"] < before["max_pixels"]:
-        yield f"images could have {before['max_pixels']:,} pixels and can have {after['max_pixels']:,}", True
-    takes_numbers = {before["kind"], after["kind"]} <= {"tensor", "dense"}
-    if takes_numbers and old.scales_input != new.scales_input and old.source == new.source:
-        now = "now scales" if new.scales_input else "no longer scales"
+    if before.holds and after.holds:
+        yield from _of_encodings(before, after)
+    takes_numbers = not (before.holds or after.holds)
+    if takes_numbers and before.is_scaled != after.is_scaled and old.source["sha256"] == new.source["sha256"]:
+        now = "now scales" if after.is_scaled else "no longer scales"
         yield f"the export {now} {listing(sorted(signature.inputs.keys() - signature.keys))} for the same model", True
+
+
+def _of_encodings(before: RequestDescription, after: RequestDescription) -> Found:
+    if before.holds != after.holds:
+        yield f"requests held {before.holds} and must hold {after.holds}", True
+    elif after.sample_rate and before.sample_rate != after.sample_rate:
+        yield f"WAV files had {before.sample_rate} Hz and must have {after.sample_rate} Hz", True
+    elif before.max_pixels and after.max_pixels and after.max_pixels < before.max_pixels:
+        yield f"images could have {before.max_pixels:,} pixels and can have {after.max_pixels:,}", True

@@ -51,9 +51,9 @@ def difference(old: Path, new: Path, samples: Path | None, *, runs: bool) -> Dif
         if each.manifest is None
     ]
     config = same_source = listed = weights = drifted = None
-    if before.manifest and after.manifest and before.terms and after.terms:
+    if before.manifest and after.manifest:
         config = list(_settings(before.manifest.config, after.manifest.config))
-        same_source = before.terms.source == after.terms.source
+        same_source = before.manifest.source["sha256"] == after.manifest.source["sha256"]
         weights = listed = listed_changes(before.manifest.weights, after.manifest.weights)
     if runs:
         try:

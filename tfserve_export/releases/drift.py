@@ -11,6 +11,7 @@ import numpy as np
 from tfserve_export.core import layout
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.masks import read_mask
+from tfserve_export.core.scores import Answer
 from tfserve_export.core.tensors import DEFAULT_SIGNATURE, Batch, each_row
 from tfserve_export.core.tolerance import gap, is_float
 from tfserve_export.data.codec import RequestError
@@ -114,8 +115,7 @@ def _tallies(before: Contract, after: Contract) -> list[Tally]:
 
 def _order_of_classes(before: Contract, after: Contract) -> list[int] | None:
     """Where the new version has each class of the old one, if both name the same classes."""
-    answers = [each.manifest.answer or {} if each.manifest else {} for each in (before, after)]
-    old, new = answers[0].get("labels", []), answers[1].get("labels", [])
+    old, new = (each.description.answer.labels if each.description.answer else [] for each in (before, after))
     places = {label: place for place, label in enumerate(new)}
     return [places[label] for label in old] if old and sorted(old) == sorted(places) else None
 
@@ -137,22 +137,21 @@ def _reply(model: "LoadedModel", request: Batch) -> Batch:
 
 
 def _is_mask(contract: Contract, alias: str) -> bool:
-    sense = contract.terms.senses.get((DEFAULT_SIGNATURE, alias)) if contract.terms else None
-    return sense is not None and sense.text == "masks"
+    return contract.description.output(DEFAULT_SIGNATURE, alias).is_mask
 
 
 def _best_classes(before: Contract, first: Batch, after: Contract, second: Batch) -> tuple[object, object]:
     """By name where both versions have labels, and else by number."""
-    answers = [each.manifest.answer or {} if each.manifest else {} for each in (before, after)]
-    by_name = all(answer.get("labels") for answer in answers)
+    answers = before.description.answer, after.description.answer
+    by_name = all(answer and answer.labels for answer in answers)
 
-    def best(answer: dict, reply: Batch) -> object:
-        if answer.get("reading") not in ("argmax", "first") or answer["output"] not in reply:
+    def best(answer: Answer | None, reply: Batch) -> object:
+        if not (answer and answer.is_a_class and answer.output in reply):
             return None
-        values, labels = reply[answer["output"]], answer["labels"]
-        if answer["reading"] == "argmax" and sum(size > 1 for size in values.shape) != 1:  # no vector of classes
+        values, labels = reply[answer.output], answer.labels
+        if answer.reading == "argmax" and sum(size > 1 for size in values.shape) != 1:  # no vector of classes
             return None
-        found = values.argmax() if answer["reading"] == "argmax" else values.flat[0]
+        found = values.argmax() if answer.reading == "argmax" else values.flat[0]
         if isinstance(found, bytes):
             return found.decode() if by_name else labels.index(found.decode())
         return labels[int(found)] if by_name else int(found)
@@ -162,12 +161,10 @@ def _best_classes(before: Contract, first: Batch, after: Contract, second: Batch
 
 def _replies(model: "LoadedModel", contract: Contract, samples: Path, which: str) -> Iterator[Batch]:
     """Each version reads the samples in its own way, so files can be compared across a renamed input."""
-    from tfserve_export.artefacts.savedmodel.promises import Promises
-
     signature = model.signatures[DEFAULT_SIGNATURE]
     config = contract.manifest.config if contract.manifest else None
     label_column = config["verify"]["label_column"] if config else "label"
-    defaults = Promises.of_config(config, None).defaults if config else {}
+    defaults = contract.description.request.defaults
     features = contract.manifest.feature_names(DEFAULT_SIGNATURE) if contract.manifest else {}
     reader = RecordReader(signature.inputs, signature.keys, label_column, defaults, features)
     fixed = {port.shape[0] for port in signature.inputs.values() if port.shape} - {None}

@@ -99,7 +99,7 @@ def _surprise(entrant: Entrant, records: Sequence[Record], answers: Batch) -> fl
     head, scorer = entrant.interface.head, entrant.scorer
     if not isinstance(head, VectorHead) or not scorer.answer.is_a_class:
         return 0
-    x = head.expected_matrix(answers)
+    x = head.expected_matrix(entrant.interface.postprocess.expected(answers))
     probabilities = head.expected_no_and_yes(x) if head.width == 1 else head.meaning.expected_probabilities(x)
     classes = [scorer.labelled_class(record, record.label or "") for record in records]
     return float(-np.log(probabilities[np.arange(len(classes)), classes].clip(1e-12)).sum())

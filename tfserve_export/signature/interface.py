@@ -1,7 +1,7 @@
 """Join the request, the network and the head into one graph with its signatures."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
 import numpy as np
@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from tfserve_export.artefacts.base import Servable
 from tfserve_export.artefacts.savedmodel.api import to_examples
+from tfserve_export.core.description import OutputDescription, what_vectors_hold
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.masks import with_masks_read
 from tfserve_export.core.phrases import listing
@@ -29,6 +30,7 @@ from tfserve_export.core.tensors import (
 from tfserve_export.graph.build import Tensors, capture, embed, flat_graph, op_name, placeholders, port
 from tfserve_export.graph.network import Network
 from tfserve_export.signature.heads.base import Head
+from tfserve_export.signature.postprocess import Postprocess
 from tfserve_export.signature.request import Request
 from tfserve_export.signature.tokens import REAL, Tokens
 
@@ -45,6 +47,7 @@ class Interface:
     parses_examples: bool = False  # whether the model's own input is what Classify and Regress are sent
     key: str = DEFAULT_SIGNATURE  # of the first signature, which takes the request as it is
     method: str = PREDICT
+    postprocess: Postprocess = field(default_factory=Postprocess)
 
     @property
     def signature_keys(self) -> list[str]:
@@ -54,7 +57,9 @@ class Interface:
         """`example` (a request) and `answers` (the model's) give the ranks that the graph does not state."""
         request = replace(self.request, ports=network.inputs)
         input_ranks = {alias: values.ndim for alias, values in example.items()}
-        output_ranks = {request.public(alias): values.ndim for alias, values in answers.items()}
+        output_ranks = {
+            request.public(alias): values.ndim for alias, values in self.postprocess.expected(answers).items()
+        }
         signatures: dict[str, Signature] = {}
         fetched: Tensors = {}
         with flat_graph():
@@ -70,6 +75,7 @@ class Interface:
                 real = tokens.real(converted)
                 lengths = dict.fromkeys(self._lengths, tf.reduce_sum(tf.cast(real, tf.int32), 1))
                 outputs = tokens.blanked(outputs, real) | lengths | {REAL: real}
+            outputs = self.postprocess.apply(outputs)
             for key in self.signature_keys:
                 reply = self._reply(key, inputs, outputs)
                 named = {alias: tf.identity(each, f"{op_name(key)}/{op_name(alias)}") for alias, each in reply.items()}
@@ -100,6 +106,7 @@ class Interface:
         if tokens := self._tokens:
             real = tokens.expected_real(self.request.expected_together(each_row(request)))
             outputs |= dict.fromkeys(self._lengths, real.sum(1, dtype=np.int32)) | {REAL: real}
+        outputs = self.postprocess.expected(outputs)
         if key == self.key:
             return self._named(request, outputs, self.head.expected_prediction(outputs))
         return (
@@ -108,7 +115,17 @@ class Interface:
 
     def unranked(self, answers: Batch) -> Batch:
         """For each output that lists the best scores: all the scores that follow from the source's answers."""
-        return {self.request.public(alias): each for alias, each in self.head.expected_unranked(answers).items()}
+        scores = self.head.expected_unranked(self.postprocess.expected(answers))
+        return {self.request.public(alias): each for alias, each in scores.items()}
+
+    def describe(self, answers: Sequence[Batch], tensors: Mapping[str, str]) -> dict[str, dict[str, OutputDescription]]:
+        """The outputs of each signature. `answers` are the source's, and `tensors` is `model.outputs`."""
+        answers, described = list(map(self.postprocess.expected, answers)), self.head.describe()
+        for alias in answers[0].keys() - set(self.head.consumed):
+            holds = described[alias].holds if alias in described else what_vectors_hold(each[alias] for each in answers)
+            described[alias] = OutputDescription(holds, is_own=True, tensor=tensors.get(alias))
+        others = {key: self.head.describe_method(key) for key in self.signature_keys[1:]}
+        return {self.key: {self.request.public(alias): described[alias] for alias in sorted(described)}, **others}
 
     def answer(self) -> Answer | None:
         answer = self.head.answer()

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
-from tfserve_export.config.schema import HeadSection
+from tfserve_export.config.heads import ScoreSettings
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.findings import Finding, ok
 from tfserve_export.core.questions import Question
@@ -63,7 +63,7 @@ class Meaning:
         return [Question(f"{section}.given", f"It is not clear what {alias} holds: {self.because}.", readings)]
 
 
-def activation_for(stated: HeadSection, loss: Loss | None, width: int) -> Activation | None:
+def activation_for(stated: ScoreSettings, loss: Loss | None, width: int) -> Activation | None:
     """What makes probabilities of logits, where the recipe, the loss or a lone value settles that."""
     if width == 1:
         return "sigmoid"

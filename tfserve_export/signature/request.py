@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import TypeVar
 
 from tfserve_export.config.schema import SignatureSection
+from tfserve_export.core.description import RequestDescription
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.tensors import Batch, Port, Spec, joined, row_count
 from tfserve_export.data.records import RecordReader
@@ -80,6 +81,10 @@ class Request:
 
     def departs_from_training(self, row: Batch) -> bool:
         return bool(self.front and self.front.departs_from_training(self._own(row)))
+
+    def describe(self) -> RequestDescription:
+        own = self.front.describe() if self.front else RequestDescription()
+        return replace(own, defaults=self._renamed(self.given_defaults))
 
     def expected_together(self, rows: Sequence[Batch]) -> Batch:
         """What the model should get from those rows as one batch."""

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
+from tfserve_export.config.inputs import InputSection
 from tfserve_export.config.model import ModelSection, RestoreSection
-from tfserve_export.config.schema import InputSection
 from tfserve_export.sources.graph_files import read_graph_source
 from tfserve_export.sources.keras import read_keras_source
 from tfserve_export.sources.locate import locate

@@ -6,8 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfserve_export.config.inputs import InputSection
 from tfserve_export.config.model import ModelSection, RestoreSection
-from tfserve_export.config.schema import InputSection
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.tensors import Shape, Spec
 from tfserve_export.graph.build import flat_graph, placeholders
@@ -94,14 +94,11 @@ def named_outputs(result: Any) -> dict[str, str]:
 
 
 def input_specs(given: InputSection, rows: int | None) -> dict[str, Spec]:
-    shapes: Any = given.shape
-    if shapes is None and given.image_size:
-        shapes = (*given.image_size, given.channels or 3)
-    elif shapes is None and given.features:
-        shapes = (given.features if isinstance(given.features, int) else len(given.features),)
-    elif shapes is None:
-        key = {"jpeg": "input.image_size", "dense": "input.features", "tensor": "input.shape"}[given.kind]
-        raise InputError(f"{key} is not set, and an architecture from the recipe needs the size of its input.")
+    shapes = given.example_shape
+    if shapes is None:
+        raise InputError(
+            f"{given.size_key} is not set, and an architecture from the recipe needs the size of its input."
+        )
     shapes = shapes if isinstance(shapes, dict) else {"x": shapes}
     dtypes = given.dtype if isinstance(given.dtype, dict) else dict.fromkeys(shapes, given.dtype)
     return {alias: Spec(dtypes.get(alias, "float32"), (rows, *shape)) for alias, shape in shapes.items()}

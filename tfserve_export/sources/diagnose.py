@@ -9,8 +9,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from tfserve_export.config.inputs import ImageSettings, InputSection
 from tfserve_export.config.model import RestoreSection
-from tfserve_export.config.schema import InputSection
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.phrases import listing, shape_text, yaml_text
 from tfserve_export.core.tensors import Shape
@@ -143,13 +143,13 @@ class _Explainer:
             return "This follows from the layer before."
         if len(variable.shape or ()) == 4 and not position:
             return f"The model was trained on {theirs} channels: set input.channels={theirs}."
-        if given.image_size and (sizes := self._fitting_sizes(variable, given.image_size, theirs / ours)):
+        image_size = given.image_size if isinstance(given, ImageSettings) else None
+        if image_size and (sizes := self._fitting_sizes(variable, image_size, theirs / ours)):
             span = f" (so does any from {sizes[0]} to {sizes[-1]}; use the one from training)" if len(sizes) > 1 else ""
             roundest = max(sizes, key=lambda size: size & -size)
             return f"The image size differs from training: input.image_size={roundest} fits{span}."
-        if not position and not given.image_size:
-            key = "input.features" if given.kind == "dense" else "input.shape"
-            return f"The model was trained on {theirs} features, not {ours}: set {key} to match."
+        if not position and not image_size:
+            return f"The model was trained on {theirs} features, not {ours}: set {given.size_key} to match."
         if not remainder:
             return (
                 f"{ours} against {theirs} is a factor of {factor}: "

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
+from tfserve_export.config.heads import HeadSection
+from tfserve_export.config.inputs import InputSection
 from tfserve_export.config.model import ModelSection
-from tfserve_export.config.schema import InputSection, OutputSection
 from tfserve_export.core.errors import CheckFailed, InputError
 from tfserve_export.core.findings import Finding, error
 from tfserve_export.core.phrases import counted, listing, recipe_advice, yaml_text
@@ -48,7 +49,7 @@ class Extract:
     masks: list[str]  # the aliases of the outputs that only a head reads
 
 
-def extract(source: Source, model: ModelSection, given: InputSection, output: OutputSection) -> Extract:
+def extract(source: Source, model: ModelSection, given: InputSection, output: HeadSection) -> Extract:
     constants = {
         source.tensor("model.constants", name, model.signature): value for name, value in model.constants.items()
     }

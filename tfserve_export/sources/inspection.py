@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from tfserve_export.config.inputs import TensorSettings
 from tfserve_export.config.model import ModelSection, RestoreSection
-from tfserve_export.config.schema import InputSection
 from tfserve_export.core.tensors import Port, Shape
 from tfserve_export.graph.analysis import dropout
 from tfserve_export.graph.cut import bound, cut, dtype_of, shape_of
@@ -52,7 +52,7 @@ class Inspection:
 
 
 def inspect(path: Path) -> Inspection:
-    source = open_source(path, RestoreSection(), ModelSection(), InputSection())
+    source = open_source(path, RestoreSection(), ModelSection(), TensorSettings())
     location, graph = source.location, source.graph
     variables = _variables(source.store) if source.store else []
     signatures = {

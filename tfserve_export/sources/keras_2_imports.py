@@ -8,16 +8,14 @@ import builtins
 import importlib
 import importlib.util
 import sys
-import sysconfig
 from collections.abc import Mapping, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from tfserve_export.core.paths import PACKAGE
+from tfserve_export.core.own_code import INSTALLED
 
-INSTALLED = (str(PACKAGE), *(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")))
 _LIBRARIES = ("tensorflow", "keras", "tf_keras", "tfserve_export")
 # What a name meant beside Keras 2. The first entry that a name starts with counts.
 _MEANINGS = {

@@ -7,8 +7,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from tfserve_export.config.heads import HeadSection, RawSettings
+from tfserve_export.config.inputs import InputSection
 from tfserve_export.config.model import ModelSection, RestoreSection
-from tfserve_export.config.schema import InputSection, OutputSection
 from tfserve_export.core import layout
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.findings import Finding, warning
@@ -68,7 +69,7 @@ class Trained:
 
 
 def load(
-    origin: Any, model: ModelSection, given: InputSection, policy: RestoreSection, output: OutputSection | None = None
+    origin: Any, model: ModelSection, given: InputSection, policy: RestoreSection, output: HeadSection | None = None
 ) -> Trained:
     """`origin` is a path, or a model in memory. The heads in `output` may need more than the recipe's outputs."""
     try:
@@ -80,7 +81,7 @@ def load(
             model = model.model_copy(update={"target": None, "layers": ()})
         if model.is_built:
             source = with_architecture(source, model, given, policy)
-        return _taken(source, provenance, model, given, policy, output or OutputSection())
+        return _taken(source, provenance, model, given, policy, output or RawSettings())
     except FileNotFoundError as cause:
         raise InputError(
             f"{cause.filename} disappeared while it was read. "
@@ -94,7 +95,7 @@ def _taken(
     model: ModelSection,
     given: InputSection,
     policy: RestoreSection,
-    output: OutputSection,
+    output: HeadSection,
 ) -> Trained:
     part = extract(source, model, given, output)
     restored = restore(part.live, source, policy, given, is_built=model.is_built)
@@ -152,7 +153,7 @@ def _another_signature(
     given: InputSection,
 ) -> Trained:
     """It follows the recipe's `restore` and `model.state`."""
-    return _taken(source, provenance, model.model_copy(update={"state": state}), given, policy, OutputSection())
+    return _taken(source, provenance, model.model_copy(update={"state": state}), given, policy, RawSettings())
 
 
 def default_name(location: Location) -> str:

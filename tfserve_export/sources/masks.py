@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
-from tfserve_export.config.schema import HeadSection, OutputSection
+from tfserve_export.config.heads import HeadSection
 from tfserve_export.core.tensors import OWN_MASK
 from tfserve_export.graph.analysis.updates import value_sources
 from tfserve_export.graph.graph import PASS_THROUGH, Graph
@@ -18,7 +18,7 @@ _MOVES_STEPS = re.compile(r"\w*Conv\dD\w*|\w*Conv2d\w*|(Max|Avg)Pool\w*|Roll|Rev
 
 
 def masks_for_heads(
-    source: Source, inputs: Mapping[str, str], outputs: Mapping[str, str], output: OutputSection
+    source: Source, inputs: Mapping[str, str], outputs: Mapping[str, str], output: HeadSection
 ) -> dict[str, str]:
     """The further outputs that the heads need, by alias. Where the model keeps no mask, the head asks."""
     graph, fed = source.graph, set(map(node_name, inputs.values()))
@@ -31,12 +31,11 @@ def masks_for_heads(
     return masks
 
 
-def _averaged(graph: Graph, outputs: Mapping[str, str], output: OutputSection) -> list[str]:
+def _averaged(graph: Graph, outputs: Mapping[str, str], output: HeadSection) -> list[str]:
     """The outputs that a head may take the mean of."""
-    heads: list[tuple[str | None, HeadSection]] = [(head.of or name, head) for name, head in output.heads.items()]
     aliases = []
-    for of, head in heads or [(output.of, output)]:
-        if head.kind == "embedding" and head.pool in (None, "mean") and not head.mask:
+    for of, head in output.by_output():
+        if head.needs_own_mask:
             floats = [alias for alias, tensor in outputs.items() if graph.dtype(tensor).is_floating]
             aliases += [alias for alias in floats if alias == of or (of is None and len(floats) == 1)]
     return aliases

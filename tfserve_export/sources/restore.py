@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 import numpy as np
 import tensorflow as tf
 
+from tfserve_export.config.inputs import InputSection
 from tfserve_export.config.model import RestoreSection
-from tfserve_export.config.schema import InputSection
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.findings import Finding, ok, warning
 from tfserve_export.core.memory import on_own_pages

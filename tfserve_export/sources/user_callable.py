@@ -10,10 +10,11 @@ import tensorflow as tf
 
 from tfserve_export.config.model import ModelSection
 from tfserve_export.core.errors import InputError
+from tfserve_export.core.own_code import running
 from tfserve_export.core.phrases import listing
 from tfserve_export.graph.build import Tensors
 from tfserve_export.sources.store import Store, object_key
-from tfserve_export.sources.user_code import UserCode, running
+from tfserve_export.sources.user_code import UserCode
 
 
 def call_target(

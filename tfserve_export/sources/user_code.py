@@ -3,21 +3,16 @@
 import importlib
 import importlib.util
 import inspect
-import pkgutil
 import sys
-import traceback
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from tfserve_export.core.errors import ExportError, InputError
+from tfserve_export.core.errors import InputError
+from tfserve_export.core.own_code import NOT_THEIRS, resolved, running
 from tfserve_export.core.paths import local_path
-from tfserve_export.sources.keras_2_imports import INSTALLED, Keras2Imports, beside_keras_2
-
-_NOT_THEIRS = ("<", *INSTALLED)
+from tfserve_export.sources.keras_2_imports import Keras2Imports, beside_keras_2
 
 
 @dataclass(frozen=True)
@@ -59,28 +54,6 @@ class UserCode:
         return None
 
 
-@contextmanager
-def running(what: str) -> Iterator[None]:
-    """Report what the user's code raises as bad input, with the line of theirs that raised it."""
-    if str(Path.cwd()) not in sys.path:  # `python -m` puts it there, but an installed script does not
-        sys.path.append(str(Path.cwd()))
-    try:
-        yield
-    except ExportError:
-        raise
-    except (Exception, SystemExit) as cause:  # it can raise anything, and argparse in a training script exits
-        frames = traceback.extract_tb(cause.__traceback__)
-        own = [frame for frame in frames if not frame.filename.startswith(_NOT_THEIRS)]
-        place = f" at {own[-1].filename}:{own[-1].lineno}" if own else ""
-        raise InputError(f"{what} raised {type(cause).__name__}{place}: {cause}") from cause
-
-
-def resolved(key: str, path: str) -> Any:
-    """What an import path names, imported as Python would."""
-    with running(f"{key}: importing {path}"):
-        return pkgutil.resolve_name(path)
-
-
 def _walked(parts: list[str], imported: Callable[[str], ModuleType]) -> Any:
     """Each part is a member of the one before, or else a module in it."""
     found = beside_keras_2(parts[0]) if parts[0] in ("tensorflow", "keras") else imported(parts[0])
@@ -119,5 +92,5 @@ def _is_theirs(value: Any, module: ModuleType) -> bool:
         return home.partition(".")[0] not in ("keras", "tf_keras", "tensorflow")
     function = inspect.unwrap(value)
     if inspect.isfunction(function):  # its module may be one of ours alone, and so not in sys.modules
-        return not (function.__globals__.get("__file__") or "<").startswith(_NOT_THEIRS)
-    return not (getattr(sys.modules.get(home), "__file__", None) or "<").startswith(_NOT_THEIRS)
+        return not (function.__globals__.get("__file__") or "<").startswith(NOT_THEIRS)
+    return not (getattr(sys.modules.get(home), "__file__", None) or "<").startswith(NOT_THEIRS)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tfserve_export.artefacts.savedmodel.rules import method_fault
 from tfserve_export.config import schema
+from tfserve_export.config.inputs import TensorSettings
 from tfserve_export.config.model import ModelSection
 from tfserve_export.config.schema import Config
 from tfserve_export.core.errors import CheckFailed, ExportError, InputError
@@ -87,7 +88,7 @@ def _recipe_for(key: str, own: Config) -> Config:
     limit = own.verify.max_lossy_change if own.optimize.compute == "bfloat16" else None  # in place of the default one
     return Config(
         model=ModelSection(signature=key, constants=own.model.constants, batch=batch),
-        input=schema.InputSection(max_pixels=own.input.max_pixels),
+        input=TensorSettings(max_pixels=own.input.max_pixels),
         restore=own.restore,
         optimize=own.optimize.model_copy(update={"fast_decode": False}),
         target=schema.TargetSection(version=own.target.version),

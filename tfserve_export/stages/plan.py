@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from tfserve_export.config.schema import Config, VerifySection
 from tfserve_export.config.server_ops import decodes_webp
+from tfserve_export.core.description import Description
 from tfserve_export.core.errors import CheckFailed
 from tfserve_export.core.findings import Finding, has_errors
 from tfserve_export.core.questions import ACCEPT, Question, require_answers, still_open
@@ -14,6 +16,7 @@ from tfserve_export.signature.heads.base import HeadSettings
 from tfserve_export.signature.inputs.base import InputSettings
 from tfserve_export.signature.inputs.pixels import Pixels
 from tfserve_export.signature.interface import Interface
+from tfserve_export.signature.postprocess import Postprocess
 from tfserve_export.sources.load import Trained
 from tfserve_export.study.own_scaling import judge_scaling
 from tfserve_export.study.study import Study, study
@@ -27,6 +30,18 @@ class Plan:
     trained: Trained
     study: Study
     interface: Interface
+
+    @cached_property
+    def description(self) -> Description:
+        interface, in_bfloat16 = self.interface, self.config.optimize.compute == "bfloat16"
+        answers = [each.answers for each in self.study.evidence.examples]
+        return Description(
+            request=interface.request.describe(),
+            outputs=interface.describe(answers, self.config.model.outputs),
+            answer=interface.answer(),
+            in_bfloat16=in_bfloat16,
+            varies_with_the_batch=in_bfloat16 or interface.head.selects or bool(interface.head.masks),
+        )
 
     @property
     def findings(self) -> list[Finding]:
@@ -53,9 +68,10 @@ def plan_signature(trained: Trained, config: Config, labels: Sequence[str] = ())
     questions = _unanswered(questions, config.verify)
     with still_open(questions):
         settings = HeadSettings(config.output, labels, config.labels, config.signature.methods)
-        head = make_head(settings, studied.outputs)
+        postprocess = Postprocess.before(config.output, config.postprocess, studied.outputs)
+        head = make_head(settings, postprocess.as_the_head_sees(studied.outputs))
     require_answers(questions + head.questions())
-    interface = Interface(studied.request, head, parses_examples=studied.parses_examples)
+    interface = Interface(studied.request, head, parses_examples=studied.parses_examples, postprocess=postprocess)
     return Plan(config=config, trained=trained, study=studied, interface=interface)
 
 

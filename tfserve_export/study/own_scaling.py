@@ -15,7 +15,6 @@ from tfserve_export.graph.nodes import node_name
 from tfserve_export.signature.inputs.pixels import Pixels
 
 _LAYERS = ("Conv2D", "Conv", "DepthwiseConv2dNative", "MatMul", "BatchMatMulV2", "Einsum", "ExtractImagePatches")
-_SCALING = steps.Scale | steps.Normalize | steps.Standardize
 _LEAST_SHIFT, _MOST_SPAN = 40, 30  # what counts as centred, and as scaled down, for pixels in 0..255
 _SPAN_OF_BYTES = 256  # a model that widens the range of its pixels was given a narrower one
 _DARK, _SLIGHT = 16, 0.01
@@ -58,7 +57,7 @@ class _Seen:
 
 
 def judge_scaling(
-    network: Network, front: Pixels, given: Sequence[steps.Step], *, is_stated: bool
+    network: Network, front: Pixels, given: Sequence[steps.StepSection], *, is_stated: bool
 ) -> tuple[list[Finding], list[Question]]:
     """`given` is `preprocess`. Where that is not stated, only a model that needs no scaling settles it."""
     first = _first_layer_sees(network, front)
@@ -70,7 +69,7 @@ def judge_scaling(
     values = np.stack([first.black, first.white, first.noise])
     how = "" if first.ignores_scale else f", from 0..255 to {values.min():.3g}..{values.max():.3g}"
     own = f"model scales pixels by itself{how}"
-    scaling = [step.type for step in given if isinstance(step, _SCALING)]
+    scaling = [step.type for step in given if step.scales]
     if not scaling:
         return [ok("preprocess", f"the {own}, so they are passed on as they are")], []
     if first.ignores_scale:

@@ -33,7 +33,7 @@ def judge_reply(folder: Path, predictions: Any) -> Finding:
     verify = manifest.config["verify"] if (manifest := read_manifest(folder)) else {}
     tolerance = Tolerance(**{key: verify[key] for key in ("atol", "rtol") if key in verify})
     floats = {alias: values for alias, values in expected.items() if is_float(values)}
-    if manifest and manifest.config["optimize"].get("compute") == "bfloat16" and floats:
+    if manifest and manifest.description.in_bfloat16 and floats:
         # Another CPU rounds differently, which can also reorder classes.
         expected, tolerance = floats, Tolerance(atol=tolerance.atol, rtol=BFLOAT16_SHARE)
     try:

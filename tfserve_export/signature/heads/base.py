@@ -3,12 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
 
-from tfserve_export.config.schema import HeadSection, LabelsSection
+from tfserve_export.config.heads import HeadSection, LabelsSection
+from tfserve_export.core.description import OutputDescription
 from tfserve_export.core.errors import InputError
-from tfserve_export.core.findings import Finding, warning
+from tfserve_export.core.findings import Finding
 from tfserve_export.core.phrases import counted, listing
 from tfserve_export.core.questions import Question
 from tfserve_export.core.scores import Answer, Loss
@@ -19,12 +21,12 @@ from tfserve_export.graph.build import Tensors
 from tfserve_export.graph.network import Network
 from tfserve_export.signature.tokens import Tokens
 
-_KEYS_OF_ALL = {"kind", "of", "given", "activation", "heads", "labels"}
+Keys = TypeVar("Keys", bound=HeadSection, covariant=True)
 
 
 @dataclass(frozen=True)
-class HeadSettings:
-    output: HeadSection
+class HeadSettings(Generic[Keys]):
+    output: Keys
     labels: Sequence[str]
     labels_from: LabelsSection
     methods: Sequence[str]  # of the signatures that it must answer
@@ -62,16 +64,15 @@ class ModelOutputs:
         )
 
 
-class Head(ABC):
+class Head(ABC, Generic[Keys]):
     """From the model's outputs to a reply. The proof holds each piece of graph code to its twin in NumPy."""
 
-    keys: Sequence[str] = ()  # those of `output` that it uses, beside the ones that all heads do
     consumed: Sequence[str] = ()  # the model's outputs that it replaces; the others pass through
     masks: Sequence[str] = ()  # those of its own outputs that are PNGs of classes
     selects = False  # whether it picks among values, so that a tie can move floats too
     tokens: Tokens | None = None  # set if it needs to know the real tokens, which it then finds under REAL
 
-    def __init__(self, settings: HeadSettings) -> None:
+    def __init__(self, settings: HeadSettings[Keys]) -> None:
         self.settings, self.output, self.labels = settings, settings.output, list(settings.labels)
 
     @abstractmethod
@@ -79,6 +80,14 @@ class Head(ABC):
 
     @abstractmethod
     def expected_prediction(self, outputs: Batch) -> Batch: ...
+
+    @abstractmethod
+    def describe(self) -> dict[str, OutputDescription]:
+        """What the outputs of `predict` mean, by alias. A later version is held to that."""
+
+    def describe_method(self, method: str) -> dict[str, OutputDescription]:
+        """The same for `classify` or `regress`."""
+        return {}
 
     def classify(self, outputs: Tensors) -> Tensors:
         raise self._has_no("Classify")
@@ -100,10 +109,6 @@ class Head(ABC):
         return {}
 
     def findings(self) -> list[Finding]:
-        """Idle keys are no error, since a recipe's keys stay set when the command line chooses another head."""
-        changed = self.output.model_dump(exclude_defaults=True)
-        if idle := [f"output.{key}" for key in changed if key not in {*_KEYS_OF_ALL, *self.keys}]:
-            return [warning("output", f"output={self.output.kind} makes no use of {listing(idle)}.", "Check the head.")]
         return []
 
     def questions(self) -> list[Question]:

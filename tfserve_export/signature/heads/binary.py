@@ -2,6 +2,8 @@
 
 import tensorflow as tf
 
+from tfserve_export.config.heads import BinarySettings
+from tfserve_export.core.description import OutputDescription
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.scores import Answer
 from tfserve_export.core.tensors import Batch
@@ -10,10 +12,8 @@ from tfserve_export.signature.heads.base import HeadSettings, ModelOutputs
 from tfserve_export.signature.heads.vector import VectorHead
 
 
-class Binary(VectorHead):
-    keys = ("threshold",)
-
-    def __init__(self, settings: HeadSettings, outputs: ModelOutputs) -> None:
+class Binary(VectorHead[BinarySettings]):
+    def __init__(self, settings: HeadSettings[BinarySettings], outputs: ModelOutputs) -> None:
         super().__init__(settings, outputs)
         if self.width > 2:
             raise InputError(
@@ -49,8 +49,14 @@ class Binary(VectorHead):
     def expected_regression(self, outputs: Batch) -> Batch:
         return {"outputs": self.expected_yes(self.expected_matrix(outputs))}
 
+    def describe(self) -> dict[str, OutputDescription]:
+        decisions = OutputDescription("decisions", self.labels, threshold=self.output.threshold)
+        return {"prediction": decisions, "score": OutputDescription("probabilities")}
+
+    def describe_method(self, method: str) -> dict[str, OutputDescription]:
+        return (
+            {"outputs": OutputDescription("probabilities")} if method == "regress" else super().describe_method(method)
+        )
+
     def answer(self) -> Answer:
         return Answer("prediction", "first", self.labels, 2)
-
-
-make = Binary

@@ -6,7 +6,9 @@ import zlib
 import numpy as np
 import tensorflow as tf
 
+from tfserve_export.config.heads import DetectionSettings
 from tfserve_export.core.boxes import overlaps
+from tfserve_export.core.description import OutputDescription
 from tfserve_export.core.findings import Finding
 from tfserve_export.core.questions import Question, still_open
 from tfserve_export.core.scores import Answer
@@ -21,11 +23,10 @@ _ROUNDING = 2e-7  # of a probability in float32
 _TO_CORNERS = {"corners": [[1, 0], [0, 1]], "center_size": [[1, 1], [-0.5, 0.5]], "corner_size": [[1, 1], [0, 1]]}
 
 
-class Detection(Head):
-    keys = ("k", "threshold", "boxes", "box_format", "iou", "background", "objectness", "axis")
+class Detection(Head[DetectionSettings]):
     selects = True
 
-    def __init__(self, settings: HeadSettings, outputs: ModelOutputs) -> None:
+    def __init__(self, settings: HeadSettings[DetectionSettings], outputs: ModelOutputs) -> None:
         super().__init__(settings)
         self._detector = detector = read_detector(settings, outputs)
         self.consumed = [alias for alias in (detector.boxes, detector.scores, detector.objectness) if alias]
@@ -34,6 +35,10 @@ class Detection(Head):
             self._require_labels_for(detector.classes)
         # Logits still differ where their sigmoids have all become 1, so boxes are ranked by them where they can be.
         self._ranks_logits = detector.meaning.activation == "sigmoid" and not detector.objectness
+
+    def describe(self) -> dict[str, OutputDescription]:
+        classes = OutputDescription("the classes of boxes", self.labels, self._detector.classes)
+        return {"classes": classes, "scores": OutputDescription("the scores of boxes")}
 
     def answer(self) -> Answer:
         beside = {name: name for name in ("classes", "scores", "count")}
@@ -170,6 +175,3 @@ class Detection(Head):
             kept.append((box, index))
             left[box, index] = left[overlaps(boxes[box], boxes) > self.output.iou, index] = -np.inf
         return kept
-
-
-make = Detection

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tfserve_export.config.heads import DetectionSettings
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.phrases import listing, shape_text
 from tfserve_export.core.questions import Question
@@ -41,14 +42,14 @@ class Detector:
     questions: list[Question]
 
 
-def read_detector(settings: HeadSettings, outputs: ModelOutputs) -> Detector:
+def read_detector(settings: HeadSettings[DetectionSettings], outputs: ModelOutputs) -> Detector:
     return _DetectorReading(settings, outputs).detector()
 
 
 class _DetectorReading:
     """Settles one fact after another. An open one gets a question, and its likeliest reading for the time being."""
 
-    def __init__(self, settings: HeadSettings, outputs: ModelOutputs) -> None:
+    def __init__(self, settings: HeadSettings[DetectionSettings], outputs: ModelOutputs) -> None:
         self._settings, self._stated, self._outputs = settings, settings.output, outputs
         self._questions: list[Question] = []
         self._shapes = {alias: outputs.answers[0][alias].shape for alias in outputs.floats}

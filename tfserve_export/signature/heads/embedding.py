@@ -5,6 +5,8 @@ import math
 import numpy as np
 import tensorflow as tf
 
+from tfserve_export.config.heads import EmbeddingSettings
+from tfserve_export.core.description import OutputDescription
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.findings import Finding, ok
 from tfserve_export.core.phrases import listing, shape_text
@@ -21,10 +23,8 @@ _SHORTEST = 1e-12  # a vector of zeros stays one
 _POOLS = {"mean": "the mean of the vectors, as sentence-transformers takes it", "first": "that of [CLS], the first"}
 
 
-class Embedding(Head):
-    keys = ("pool", "mask", "axis")
-
-    def __init__(self, settings: HeadSettings, outputs: ModelOutputs) -> None:
+class Embedding(Head[EmbeddingSettings]):
+    def __init__(self, settings: HeadSettings[EmbeddingSettings], outputs: ModelOutputs) -> None:
         super().__init__(settings)
         self.of = outputs.chosen(self.output.of)
         self._notes: list[Finding] = []
@@ -72,6 +72,10 @@ class Embedding(Head):
         means = [row[own].sum(0) / max(own.sum(), 1) for row, own in zip(x, real, strict=True)]
         pooled = np.array(means) if self._pool == "mean" else x[:, 0]
         return {"embedding": pooled / np.maximum(np.linalg.norm(pooled, axis=1, keepdims=True), _SHORTEST)}
+
+    def describe(self) -> dict[str, OutputDescription]:
+        pooled = "the first vector" if self.output.pool == "first" else "the mean vector"
+        return {"embedding": OutputDescription(f"{pooled}, scaled to length 1", belongs_to_its_weights=True)}
 
     def answer(self) -> Answer:
         return Answer("embedding", "neighbour", [])
@@ -155,6 +159,3 @@ def _is_1_for_padding(outputs: ModelOutputs, mask: str) -> bool:
         if alias not in (mask, *SEGMENT_NAMES) and values.shape[:2] == shapes[mask]:
             values[:, half:] = 2
     return marks_padding(outputs.network, mask, row, other)
-
-
-make = Embedding

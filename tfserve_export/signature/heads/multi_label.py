@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from tfserve_export.config.heads import MultiLabelSettings
+from tfserve_export.core.description import OutputDescription
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.findings import Finding, ok
 from tfserve_export.core.phrases import counted
@@ -13,13 +15,12 @@ from tfserve_export.signature.heads.top_k import TopK
 from tfserve_export.signature.meaning import sums_to_one
 
 
-class MultiLabel(TopK):
-    keys = ("k", "threshold")
+class MultiLabel(TopK[MultiLabelSettings]):
     activation = "sigmoid"
 
-    def __init__(self, settings: HeadSettings, outputs: ModelOutputs) -> None:
+    def __init__(self, settings: HeadSettings[MultiLabelSettings], outputs: ModelOutputs) -> None:
         super().__init__(settings, outputs)
-        self._k, self._keeps_logits = self.output.k or self.width, False
+        self._k = self.output.k or self.width
         if self._k > self.width:
             raise InputError(f"output.k is {self._k}, but the model has {counted(self.width, 'class')}.")
         self._is_softmax = sums_to_one(
@@ -44,8 +45,12 @@ class MultiLabel(TopK):
         best = super().expected_prediction(outputs)
         return best | {"present": best["scores"] > self.output.threshold}
 
+    def describe(self) -> dict[str, OutputDescription]:
+        return super().describe() | {"present": OutputDescription("decisions", threshold=self.output.threshold)}
+
+    @property
+    def what_scores_are(self) -> str:
+        return "independent probabilities"
+
     def answer(self) -> Answer:
         return Answer("classes", "label set", self.labels, self.width, {"present": "present"})
-
-
-make = MultiLabel

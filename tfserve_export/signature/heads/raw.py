@@ -1,19 +1,26 @@
 """`output=raw`: the model's outputs as they are. With labels, also the best classes."""
 
+from dataclasses import replace
+
 import numpy as np
 import tensorflow as tf
 
+from tfserve_export.config.heads import RawSettings
+from tfserve_export.core.description import OutputDescription
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.scores import Answer
 from tfserve_export.core.tensors import Batch
 from tfserve_export.graph.analysis.provenance import choices_behind, holds_indices
 from tfserve_export.graph.build import Tensors
+from tfserve_export.signature.heads import several
 from tfserve_export.signature.heads.base import Head, HeadSettings, ModelOutputs
 from tfserve_export.signature.heads.top_k import TopK
 from tfserve_export.signature.heads.vector import VectorHead
 
 
-def make(settings: HeadSettings, outputs: ModelOutputs) -> Head:
+def make(settings: HeadSettings[RawSettings], outputs: ModelOutputs) -> Head:
+    if settings.output.heads:
+        return several.make(settings, outputs)
     is_predict_only = set(settings.methods) <= {"predict"}
     if settings.labels and is_predict_only and outputs.is_ranked(outputs.chosen(settings.output.of)):
         return LabelledRanks(settings, outputs)
@@ -22,8 +29,8 @@ def make(settings: HeadSettings, outputs: ModelOutputs) -> Head:
     return Raw(settings, outputs) if is_predict_only else RawVector(settings, outputs)
 
 
-class Raw(Head):
-    def __init__(self, settings: HeadSettings, outputs: ModelOutputs) -> None:
+class Raw(Head[RawSettings]):
+    def __init__(self, settings: HeadSettings[RawSettings], outputs: ModelOutputs) -> None:
         super().__init__(settings)
         self._of = outputs.chosen(self.output.of) if self.output.of or len(outputs.floats) == 1 else None
         self._width = outputs.answers[0][self._of].size if self._of else 1
@@ -36,18 +43,21 @@ class Raw(Head):
     def expected_prediction(self, outputs: Batch) -> Batch:
         return {}
 
+    def describe(self) -> dict[str, OutputDescription]:
+        return _as_given(self._of, self.output)
+
     def answer(self) -> Answer | None:
         if self._is_ranked:
             return Answer(self._ranked_indices[0], "first", []) if len(self._ranked_indices) == 1 else None
         return Answer(self._of, "argmax", [], self._width) if self._of and self._width != 1 else None
 
 
-class RawVector(VectorHead):
+class RawVector(VectorHead[RawSettings]):
     """For Classify and Regress, which need one vector for each row."""
 
-    def __init__(self, settings: HeadSettings, outputs: ModelOutputs) -> None:
+    def __init__(self, settings: HeadSettings[RawSettings], outputs: ModelOutputs) -> None:
         super().__init__(settings, outputs)
-        self.consumed = ()
+        self.consumed, self.units = (), (self.output.scale, self.output.offset)
 
     def predict(self, outputs: Tensors) -> Tensors:
         return {}
@@ -55,14 +65,17 @@ class RawVector(VectorHead):
     def expected_prediction(self, outputs: Batch) -> Batch:
         return {}
 
+    def describe(self) -> dict[str, OutputDescription]:
+        return _as_given(self.of, self.output)
+
     def answer(self) -> Answer | None:
         return Answer(self.of, "argmax", [], self.width) if self.width > 1 else None
 
 
-class Labelled(TopK):
+class Labelled(TopK[RawSettings]):
     """Where the model's output is itself called `scores`, `classes` names those in their own order."""
 
-    def __init__(self, settings: HeadSettings, outputs: ModelOutputs) -> None:
+    def __init__(self, settings: HeadSettings[RawSettings], outputs: ModelOutputs) -> None:
         super().__init__(settings, outputs)
         taken = {"classes"} if self.of == "scores" else {"classes", "scores"}
         self.consumed = sorted(taken & outputs.answers[0].keys())
@@ -84,16 +97,22 @@ class Labelled(TopK):
     def expected_unranked(self, outputs: Batch) -> Batch:
         return {} if self.of == "scores" else super().expected_unranked(outputs)
 
+    def describe(self) -> dict[str, OutputDescription]:
+        described = super().describe()
+        if self.of == "scores":
+            described = {"classes": replace(described["classes"], holds="classes in the model's order")}
+        return _as_given(self.of, self.output) | described
+
     classify, expected_classification = VectorHead.classify, VectorHead.expected_classification
 
     def answer(self) -> Answer:
         return Answer(self.of, "argmax", self.labels, self.width)
 
 
-class LabelledRanks(Head):
+class LabelledRanks(Head[RawSettings]):
     """For a model that gives its best classes by itself. `classes` names the indices that it gives."""
 
-    def __init__(self, settings: HeadSettings, outputs: ModelOutputs) -> None:
+    def __init__(self, settings: HeadSettings[RawSettings], outputs: ModelOutputs) -> None:
         super().__init__(settings)
         scores = outputs.chosen(self.output.of)
         found = _ranked_indices(outputs, scores)
@@ -114,6 +133,9 @@ class LabelledRanks(Head):
     def expected_prediction(self, outputs: Batch) -> Batch:
         return {"classes": np.array([name.encode() for name in self.labels], object)[outputs[self._indices]]}
 
+    def describe(self) -> dict[str, OutputDescription]:
+        return {"classes": OutputDescription("classes, best first", self.labels, len(self.labels))}
+
     def answer(self) -> Answer:
         return Answer("classes", "first", self.labels, len(self.labels))
 
@@ -125,3 +147,8 @@ def _ranked_indices(outputs: ModelOutputs, scores: str) -> list[str]:
     return [
         alias for alias in alike if first[alias].dtype.kind == "i" and holds_indices(network, network.outputs[alias])
     ]
+
+
+def _as_given(alias: str | None, stated: RawSettings) -> dict[str, OutputDescription]:
+    """For an output that passes through, where `output.given` says what it holds."""
+    return {alias: OutputDescription(stated.given, is_own=True)} if alias and stated.given != "auto" else {}

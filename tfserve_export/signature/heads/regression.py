@@ -1,5 +1,7 @@
 """`output=regression`: the model's values, in the units of the problem."""
 
+from tfserve_export.config.heads import RegressionSettings
+from tfserve_export.core.description import OutputDescription
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.scores import Answer
 from tfserve_export.core.tensors import Batch
@@ -8,11 +10,10 @@ from tfserve_export.signature.heads.base import HeadSettings, ModelOutputs
 from tfserve_export.signature.heads.vector import VectorHead
 
 
-class Regression(VectorHead):
-    keys = ("scale", "offset")
-
-    def __init__(self, settings: HeadSettings, outputs: ModelOutputs) -> None:
+class Regression(VectorHead[RegressionSettings]):
+    def __init__(self, settings: HeadSettings[RegressionSettings], outputs: ModelOutputs) -> None:
         super().__init__(settings, outputs)
+        self.units = self.output.scale, self.output.offset
         if not {len(self.output.scale), len(self.output.offset)} <= {1, self.width}:
             raise InputError(
                 f"output.scale and output.offset need one value, or one for each of the {self.width} outputs."
@@ -29,8 +30,8 @@ class Regression(VectorHead):
     def expected_prediction(self, outputs: Batch) -> Batch:
         return {"prediction": self.expected_rescaled(self.expected_matrix(outputs))}
 
+    def describe(self) -> dict[str, OutputDescription]:
+        return {"prediction": OutputDescription("values", self.labels, units=list(map(list, self.units)))}
+
     def answer(self) -> Answer:
         return Answer("prediction", "value", self.labels)
-
-
-make = Regression

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
+from tfserve_export.config.heads import SegmentationSettings
+from tfserve_export.core.description import OutputDescription
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.findings import Finding
 from tfserve_export.core.phrases import shape_text
@@ -24,11 +26,10 @@ _AXES = {"first": 1, "last": 3}
 _SAME_PROPORTIONS, _OTHER_PROPORTIONS = 1.05, 2
 
 
-class Segmentation(Head):
-    keys = ("threshold", "axis")
+class Segmentation(Head[SegmentationSettings]):
     masks = (MASK,)
 
-    def __init__(self, settings: HeadSettings, outputs: ModelOutputs) -> None:
+    def __init__(self, settings: HeadSettings[SegmentationSettings], outputs: ModelOutputs) -> None:
         super().__init__(settings)
         first = outputs.answers[0]
         maps = [alias for alias, values in first.items() if values.ndim in (3, 4) and values.dtype != object]
@@ -77,6 +78,9 @@ class Segmentation(Head):
         classes = x.argmax(-1) if self._depth > 1 else x.reshape(x.shape[:3])
         masks = classes.astype(self._dtype)[..., np.newaxis]
         return {MASK: np.array([tf.io.encode_png(mask).numpy() for mask in masks], object)}
+
+    def describe(self) -> dict[str, OutputDescription]:
+        return {MASK: OutputDescription("masks", self.labels, self._classes, self.output.threshold, is_mask=True)}
 
     def answer(self) -> Answer:
         return Answer(MASK, "mask", self.labels, self._classes)
@@ -130,6 +134,3 @@ def _is_unlike_the_image(sides: Sequence[int], outputs: ModelOutputs, factor: fl
     # An image's channels are its first or its last axis, and there are few of them unless it is square without them.
     own = [each[1:] if each[0] < each[2] and each[0] != each[1] else each[:2] for each in images]
     return all(abs(math.log(sides[0] * width / (sides[1] * height))) > math.log(factor) for height, width in own)
-
-
-make = Segmentation

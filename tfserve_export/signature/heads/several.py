@@ -3,12 +3,38 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
+from tfserve_export.config.heads import RawSettings
+from tfserve_export.core.description import OutputDescription
+from tfserve_export.core.errors import InputError
 from tfserve_export.core.findings import Finding
+from tfserve_export.core.phrases import listing
 from tfserve_export.core.questions import Question
 from tfserve_export.core.scores import Answer
 from tfserve_export.core.tensors import Batch
+from tfserve_export.data.labels import read_labels
 from tfserve_export.graph.build import Tensors
-from tfserve_export.signature.heads.base import Head, HeadSettings
+from tfserve_export.signature.heads import make_head
+from tfserve_export.signature.heads.base import Head, HeadSettings, ModelOutputs
+
+
+def make(settings: HeadSettings[RawSettings], outputs: ModelOutputs) -> Head:
+    named = settings.output.heads
+    main, heads = settings.output.of or next(iter(named)), {}
+    for name, own in named.items():
+        if (of := own.of or name) not in outputs.answers[0]:
+            raise InputError(
+                f"output.heads.{name}: the model has no output {of}. It has: {listing(outputs.answers[0])}. "
+                "Call the head by one of those, or name it in the head's own key 'of'."
+            )
+        labels = settings.labels_from if name == main and not own.labels.is_stated else own.labels
+        methods = settings.methods if name == main else ["predict"]
+        try:
+            stated = own.model_copy(update={"of": of})
+            own_settings = HeadSettings(stated, read_labels(labels), labels, methods, f"output.heads.{name}")
+            heads[name] = make_head(own_settings, outputs)
+        except InputError as cause:
+            raise InputError(f"output.heads.{name}: {cause}") from cause
+    return SeveralHeads(settings, heads, main)
 
 
 class SeveralHeads(Head):
@@ -49,6 +75,15 @@ class SeveralHeads(Head):
 
     def expected_regression(self, outputs: Batch) -> Batch:
         return self._main.expected_regression(outputs)
+
+    def describe(self) -> dict[str, OutputDescription]:
+        described: dict[str, OutputDescription] = {}
+        for name, head in self._heads.items():
+            described |= {alias if each.is_own else f"{name}_{alias}": each for alias, each in head.describe().items()}
+        return described
+
+    def describe_method(self, method: str) -> dict[str, OutputDescription]:
+        return self._main.describe_method(method)
 
     def answer(self) -> Answer | None:
         answer = self._main.answer()

@@ -1,8 +1,12 @@
 """`output=top_k`: the best classes, and their scores."""
 
+from typing import TypeVar
+
 import numpy as np
 import tensorflow as tf
 
+from tfserve_export.config.heads import RankingSettings, TopKSettings
+from tfserve_export.core.description import OutputDescription
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.phrases import counted
 from tfserve_export.core.scores import Answer
@@ -12,9 +16,10 @@ from tfserve_export.signature.heads.base import Head, HeadSettings, ModelOutputs
 from tfserve_export.signature.heads.vector import VectorHead
 
 DEFAULT_K = 5
+Ranking = TypeVar("Ranking", bound=RankingSettings, covariant=True)
 
 
-def make(settings: HeadSettings, outputs: ModelOutputs) -> Head:
+def make(settings: HeadSettings[TopKSettings], outputs: ModelOutputs) -> Head:
     head = TopK(settings, outputs)
     if (settings.output.k or 0) > head.width:
         raise InputError(f"output.k is {settings.output.k}, but the model has {counted(head.width, 'class')}.")
@@ -25,10 +30,8 @@ def make(settings: HeadSettings, outputs: ModelOutputs) -> Head:
     return head
 
 
-class TopK(VectorHead):
-    keys = ("k", "scores")
-
-    def __init__(self, settings: HeadSettings, outputs: ModelOutputs) -> None:
+class TopK(VectorHead[Ranking]):
+    def __init__(self, settings: HeadSettings[Ranking], outputs: ModelOutputs) -> None:
         super().__init__(settings, outputs)
         if self.width == 1:
             raise InputError(f"{self.of} is one value for each row, so there is nothing to rank. Use output=binary.")
@@ -37,7 +40,7 @@ class TopK(VectorHead):
 
     @property
     def reports_probabilities(self) -> bool:
-        return self.output.scores != "logits"
+        return not self._keeps_logits
 
     def predict(self, outputs: Tensors) -> Tensors:
         ids, scores = self._best(outputs)
@@ -57,6 +60,10 @@ class TopK(VectorHead):
 
     def expected_unranked(self, outputs: Batch) -> Batch:
         return {"scores": self.expected_scores(self.expected_matrix(outputs))}
+
+    def describe(self) -> dict[str, OutputDescription]:
+        classes = OutputDescription("classes, best first", self.labels, self.width)
+        return {"classes": classes, "scores": OutputDescription(self.what_scores_are)}
 
     def answer(self) -> Answer:
         return Answer("classes", "first", self.labels, self.width)

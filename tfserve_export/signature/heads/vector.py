@@ -1,11 +1,15 @@
 """What the heads share that work on one vector of scores or values for each row."""
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
+from typing import TypeVar
 
 import numpy as np
 import tensorflow as tf
 
+from tfserve_export.config.heads import ScoreSettings, TopKSettings
+from tfserve_export.core.description import OutputDescription
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.findings import Finding
 from tfserve_export.core.phrases import shape_text
@@ -16,13 +20,16 @@ from tfserve_export.graph.build import Tensors
 from tfserve_export.signature.heads.base import Head, HeadSettings, ModelOutputs
 from tfserve_export.signature.meaning import Meaning, activation_for, meaning_of
 
+Scores = TypeVar("Scores", bound=ScoreSettings, covariant=True)
 
-class VectorHead(Head):
+
+class VectorHead(Head[Scores]):
     """Classify gives every class in order, and Regress the one value, unless a head says otherwise."""
 
     activation: Activation = "softmax"  # for logits, unless the recipe or the loss says otherwise
+    units: tuple[Sequence[float], Sequence[float]] = (1,), (0,)  # the scale and the offset of a value
 
-    def __init__(self, settings: HeadSettings, outputs: ModelOutputs) -> None:
+    def __init__(self, settings: HeadSettings[Scores], outputs: ModelOutputs) -> None:
         super().__init__(settings)
         self.of = outputs.chosen(self.output.of)
         self.consumed = [self.of]
@@ -42,7 +49,7 @@ class VectorHead(Head):
         own_names = outputs.answers[0].get("all_classes")  # as an Estimator's head lists them
         has_names = own_names is not None and own_names.dtype == object and own_names.size == self.width
         self._own_names = own_names.ravel() if own_names is not None and has_names else None
-        self._keeps_logits = self.output.scores == "logits"
+        self._keeps_logits = isinstance(self.output, TopKSettings) and self.output.scores == "logits"
 
     @property
     def reads_classes(self) -> bool:
@@ -68,6 +75,16 @@ class VectorHead(Head):
 
     def questions(self) -> list[Question]:
         return self.meaning.questions(self.of, self.settings.section) if self.reports_probabilities else []
+
+    @property
+    def what_scores_are(self) -> str:
+        return "logits" if self._keeps_logits else "probabilities"
+
+    def describe_method(self, method: str) -> dict[str, OutputDescription]:
+        if method == "regress":
+            return {"outputs": OutputDescription("values", units=list(map(list, self.units)))}
+        classes = f"the {'names' if self.labels else 'numbers'} of classes"
+        return {"classes": OutputDescription(classes), "scores": OutputDescription(self.what_scores_are)}
 
     def classify(self, outputs: Tensors) -> Tensors:
         x = self.matrix(outputs)
@@ -106,7 +123,7 @@ class VectorHead(Head):
         return tf.concat([1 - yes, yes], 1)
 
     def rescaled(self, x: tf.Tensor) -> tf.Tensor:
-        scale, offset = self.output.scale, self.output.offset
+        scale, offset = self.units
         return x if (scale, offset) == ((1,), (0,)) else x * scale + offset
 
     def every_class(self, scores: tf.Tensor) -> Tensors:
@@ -135,7 +152,8 @@ class VectorHead(Head):
         return np.hstack([1 - self.expected_yes(x), self.expected_yes(x)])
 
     def expected_rescaled(self, x: np.ndarray) -> np.ndarray:
-        return x * np.array(self.output.scale, x.dtype) + np.array(self.output.offset, x.dtype)
+        scale, offset = self.units
+        return x * np.array(scale, x.dtype) + np.array(offset, x.dtype)
 
     def expected_every_class(self, scores: np.ndarray) -> Batch:
         return {"classes": np.broadcast_to(self.expected_names(scores.shape[1]), scores.shape), "scores": scores}

@@ -3,26 +3,31 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
 import tensorflow as tf
 
-from tfserve_export.config.schema import InputSection
-from tfserve_export.config.steps import Step
+from tfserve_export.config.inputs import InputSection
+from tfserve_export.config.steps import StepSection
+from tfserve_export.core.description import RequestDescription
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.findings import Finding
-from tfserve_export.core.phrases import listing
+from tfserve_export.core.phrases import listing, shape_text
 from tfserve_export.core.questions import Question
 from tfserve_export.core.tensors import Batch, Port, Spec
 from tfserve_export.graph.build import Tensors
 from tfserve_export.graph.variety import Varied
+from tfserve_export.signature.steps import apply_steps, expected_of_steps
 from tfserve_export.signature.tokens import Tokens
+
+Keys = TypeVar("Keys", bound=InputSection, covariant=True)
 
 
 @dataclass(frozen=True)
-class InputSettings:
-    given: InputSection
-    steps: Sequence[Step] = ()
+class InputSettings(Generic[Keys]):
+    given: Keys
+    steps: Sequence[StepSection] = ()
     fast_decode: bool = False
     webp: bool = True  # whether the server decodes it
     in_examples: bool = False  # whether requests also come as tf.Example, for Classify or Regress
@@ -60,6 +65,10 @@ class Input(ABC):
         """Where it has no `examples`: the request for which the model gets these."""
         return {}
 
+    def describe(self) -> RequestDescription:
+        """What its clients rely on, beyond `specs`."""
+        return RequestDescription()
+
     def departs_from_training(self, row: Batch) -> bool:
         """Whether it treats that row differently from a training program on purpose, as with a photo on its side."""
         return False
@@ -75,6 +84,22 @@ class SingleInput(Input):
     def __init__(self, into: str, port: Port) -> None:
         super().__init__({into: port})
         self.into, self.port = into, port
+
+    def _after_steps(self, steps: Sequence[StepSection], values: tf.Tensor) -> Tensors:
+        """What the model gets, once `preprocess` has had those values."""
+        values = apply_steps(steps, values)
+        self._require_fit(steps, values.shape[1:])
+        return self._in_model_type(values)
+
+    def _expected_after_steps(self, steps: Sequence[StepSection], rows: np.ndarray) -> Batch:
+        values = np.stack([expected_of_steps(steps, rows[index, ...]) for index in range(len(rows))]) if steps else rows
+        self._require_fit(steps, tf.TensorShape(values.shape[1:]))
+        return self._expected_in_model_type(values)
+
+    def _require_fit(self, steps: Sequence[StepSection], shape: tf.TensorShape) -> None:
+        if steps and self.port.shape and not shape.is_compatible_with(self.port.shape[1:]):
+            given = shape_text(tuple(shape))
+            raise InputError(f"preprocess gives rows of {given}, but the model's input {self.into} is {self.port}.")
 
     def _in_model_type(self, values: tf.Tensor) -> Tensors:
         dtype = tf.as_dtype(self.port.dtype)

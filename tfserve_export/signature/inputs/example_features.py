@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from tfserve_export.artefacts.savedmodel.api import to_examples
-from tfserve_export.config.schema import InputSection
+from tfserve_export.config.inputs import DenseSettings
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.phrases import listing
 from tfserve_export.core.tensors import Batch, Port, Spec, joined
@@ -27,7 +27,7 @@ _LISTS["string"] = ("BytesList", "bytes_list")
 class ExampleFeatures(SingleInput):
     """The graph writes each row's tf.Example, so the model's own parser, and all that follows it, stay as they are."""
 
-    def __init__(self, given: InputSection, network: Network, features: Sequence[ParsedFeature]) -> None:
+    def __init__(self, given: DenseSettings, network: Network, features: Sequence[ParsedFeature]) -> None:
         ((into, port),) = network.batched_inputs().items()
         super().__init__(into, port)
         specs = {each.name: _spec(each) for each in features}

@@ -2,12 +2,15 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from itertools import cycle
 
 import numpy as np
 import tensorflow as tf
 
 from tfserve_export.config import steps
+from tfserve_export.config.inputs import JpegSettings
+from tfserve_export.core.description import RequestDescription
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.tensors import Batch, Spec
 from tfserve_export.graph.build import Tensors
@@ -15,18 +18,20 @@ from tfserve_export.graph.examples import ROWS
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.strings import made_up_jpeg
 from tfserve_export.graph.variety import Varied
-from tfserve_export.images import orientation, plain, preprocess
+from tfserve_export.images import orientation, plain
 from tfserve_export.images.decode import DCT_METHODS, Decoder
 from tfserve_export.images.made_up import image_file, oriented_file
 from tfserve_export.images.reading import for_each_row
 from tfserve_export.signature.inputs.base import Input, InputSettings, chosen_input
 from tfserve_export.signature.inputs.pixels import Pixels
-from tfserve_export.signature.inputs.upright import UprightFiles
+from tfserve_export.signature.inputs.upright import IMAGE_FILES, UprightFiles
+from tfserve_export.signature.steps import apply_steps
+from tfserve_export.signature.steps.sizes import settles_size
 
 _FORMATS = [("JPEG", "RGB"), ("PNG", "RGB"), ("JPEG", "RGB"), ("JPEG", "L"), ("BMP", "RGB"), ("GIF", "P")]
 
 
-def make(settings: InputSettings, network: Network) -> Input | None:
+def make(settings: InputSettings[JpegSettings], network: Network) -> Input | None:
     ports = network.batched_inputs()
     into = chosen_input(settings.given, ports, least_rank=3)
     if ports[into].dtype == "string" and not settings.steps:
@@ -35,24 +40,24 @@ def make(settings: InputSettings, network: Network) -> Input | None:
 
 
 class ImageFiles(Pixels):
-    def __init__(self, settings: InputSettings, into: str, network: Network) -> None:
+    def __init__(self, settings: InputSettings[JpegSettings], into: str, network: Network) -> None:
         pipeline = list(settings.steps)
-        if not any(map(preprocess.is_geometric, pipeline)):
+        if not any(isinstance(step, steps.Geometric) for step in pipeline):
             pipeline.insert(0, steps.Resize(convention="half_pixel"))
         super().__init__(settings.given, pipeline, into, network)
         self._alias = into if into.endswith("_bytes") else "image_bytes"
         self.specs = {self._alias: Spec("string", (None,))}
         decode = next((step for step in pipeline if isinstance(step, steps.Decode)), steps.Decode())
         self._dct_method, self._max_pixels = DCT_METHODS[decode.dct], settings.given.max_pixels
-        self._orient, self._webp = decode.orient or bool(settings.given.orient), settings.webp
+        self._orient, self._webp = decode.orient or settings.given.orient, settings.webp
         self._min_side = self._least_decoded_side() if settings.fast_decode else None
 
     def convert(self, request: Tensors) -> Tensors:
         options = {"dct_method": self._dct_method}
         decoder = Decoder(self.channels, self._max_pixels, options, self._min_side, takes_webp=self._webp)
         # Only the steps that make every image the same size need to run image by image.
-        geometric = [index + 1 for index, step in enumerate(self._steps) if preprocess.is_geometric(step)]
-        settling = [index + 1 for index, step in enumerate(self._steps) if preprocess.settles_size(step)]
+        geometric = [index + 1 for index, step in enumerate(self._steps) if isinstance(step, steps.Geometric)]
+        settling = [index + 1 for index, step in enumerate(self._steps) if settles_size(step)]
         split = settling[0] if settling else geometric[-1]
         is_float = any(not isinstance(step, steps.Crop | steps.ReverseChannels) for step in self._steps[:split])
         dtype = tf.float32 if is_float else tf.uint8
@@ -64,11 +69,11 @@ class ImageFiles(Pixels):
             image = decoder(tf.gather(files, row))
             if orientations is not None:
                 image = orientation.upright(image, tf.gather(orientations, row))
-            image = preprocess.apply(self._steps[:split], tf.expand_dims(image, 0))
+            image = apply_steps(self._steps[:split], tf.expand_dims(image, 0))
             return tf.cast(image if settling else self._sized(image), dtype)
 
         images = for_each_row(one, tf.size(files), dtype, name="each_image")
-        return self._for_model(preprocess.apply(self._steps[split:], tf.squeeze(images, 1)))
+        return self._for_model(apply_steps(self._steps[split:], tf.squeeze(images, 1)))
 
     def expected(self, row: Batch) -> Batch:
         (data,) = row[self._alias]
@@ -97,13 +102,18 @@ class ImageFiles(Pixels):
             files += [oriented_file(pictures[0], next(kinds), each) for each in orientation.TURNS]
         return [Varied({self._alias: np.array([file], object)}, is_usual=True) for file in files]
 
+    def describe(self) -> RequestDescription:
+        return replace(
+            super().describe(), holds=IMAGE_FILES, max_pixels=self._max_pixels, is_turned_upright=self._orient
+        )
+
     def departs_from_training(self, row: Batch) -> bool:
         return plain.orientation(row[self._alias][0]) > 1
 
     def _least_decoded_side(self) -> int:
         """How small an image may be decoded: no step may count pixels before the resize."""
         fraction = 1.0
-        for step in filter(preprocess.is_geometric, self._steps):
+        for step in (step for step in self._steps if isinstance(step, steps.Geometric)):
             if isinstance(step, steps.Resize) and step.size:
                 return math.ceil(max(step.size) / fraction)
             if not isinstance(step, steps.Crop) or not step.fraction:

@@ -6,7 +6,8 @@ import numpy as np
 import tensorflow as tf
 
 from tfserve_export.config import steps
-from tfserve_export.config.schema import InputSection
+from tfserve_export.config.inputs import ImageSettings
+from tfserve_export.core.description import RequestDescription
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.phrases import listing, shape_text
 from tfserve_export.core.questions import Question, doubt
@@ -17,14 +18,17 @@ from tfserve_export.graph.examples import ROWS
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.strings import made_up_pixels
 from tfserve_export.graph.variety import Varied
-from tfserve_export.images import plain, preprocess
 from tfserve_export.signature.inputs.base import SingleInput, require_numbers
+from tfserve_export.signature.steps import apply_steps, expected_of_steps
+from tfserve_export.signature.steps.sizes import settles_size, with_sizes
 
 _SIZE_WHERE_ANY_WILL_DO = 64, 64
 
 
 class Pixels(SingleInput):
-    def __init__(self, given: InputSection, pipeline: Sequence[steps.Step], into: str, network: Network) -> None:
+    def __init__(
+        self, given: ImageSettings, pipeline: Sequence[steps.StepSection], into: str, network: Network
+    ) -> None:
         port = network.batched_inputs()[into]
         super().__init__(into, port)
         require_numbers(into, port)
@@ -34,10 +38,8 @@ class Pixels(SingleInput):
         self.size, self.channels = self._geometry(given)
         if len(shape) == 2 and self.channels > 1 and not given.layout:
             self._is_channels_first = self._is_flattened_by_channel(network)
-        self._steps = preprocess.with_sizes(
-            [step for step in pipeline if not isinstance(step, steps.Decode)], self.size
-        )
-        takes_any_size = any(map(preprocess.is_geometric, pipeline)) or not self.size
+        self._steps = with_sizes([step for step in pipeline if not isinstance(step, steps.Decode)], self.size)
+        takes_any_size = any(isinstance(step, steps.Geometric) for step in pipeline) or not self.size
         sides = (None, None) if takes_any_size else self.size or ()
         self.specs = {into: Spec("float32", (None, *sides, self.channels))}
         self._check_steps()
@@ -53,10 +55,13 @@ class Pixels(SingleInput):
         return network
 
     def convert(self, request: Tensors) -> Tensors:
-        return self._for_model(preprocess.apply(self._steps, request[self.into]))
+        return self._for_model(apply_steps(self._steps, request[self.into]))
 
     def expected(self, row: Batch) -> Batch:
         return self._expected_for(row[self.into][0])
+
+    def describe(self) -> RequestDescription:
+        return RequestDescription(is_scaled=not all(isinstance(step, steps.Geometric) for step in self._steps))
 
     def examples(self) -> Batch:
         shape = (ROWS, *self._example_size(0), self.channels)
@@ -82,14 +87,14 @@ class Pixels(SingleInput):
         sized = [made_up_pixels(rng, *size) for size in others]
         return [*usual[:2], usual[2] // 8, 255 - usual[3] // 4, noise, 255 * (noise > 127).astype(np.uint8), *sized]
 
-    def _example_size(self, row: int) -> preprocess.Size:
+    def _example_size(self, row: int) -> tuple[int, int]:
         """Mixed sizes, where the pipeline takes them."""
         height, width = self.size or _SIZE_WHERE_ANY_WILL_DO
-        if any(map(preprocess.settles_size, self._steps)):
+        if any(map(settles_size, self._steps)):
             return height + 8 + 7 * row, width + 8 + 12 * (row % 3)
         return height, width
 
-    def _geometry(self, given: InputSection) -> tuple[preprocess.Size | None, int]:
+    def _geometry(self, given: ImageSettings) -> tuple[tuple[int, int] | None, int]:
         """The size and the channels of the images that the model takes."""
         size, shape = given.image_size, self.port.shape or (None,) * 4
         if len(shape) == 2 and size and shape[1] in (size[0] * size[1], 3 * size[0] * size[1]):
@@ -130,12 +135,9 @@ class Pixels(SingleInput):
     def _check_steps(self) -> None:
         for step in self._steps:
             if isinstance(step, steps.Normalize) and not {len(step.mean), len(step.std)} <= {1, self.channels}:
-                raise InputError(
-                    f"preprocess: normalize needs 1 or {self.channels} values in mean and in std, one per channel."
-                )
-        scaling = [
-            step.type for step in self._steps if isinstance(step, steps.Scale | steps.Normalize | steps.Standardize)
-        ]
+                each = f", or {self.channels}: one for each channel" if self.channels > 1 else ", as images are grey"
+                raise InputError(f"preprocess: the mean and the std of normalize need one value{each}.")
+        scaling = [step.type for step in self._steps if step.scales]
         if scaling and tf.as_dtype(self.port.dtype).is_integer:
             message = f"What {listing(scaling)} gives is rounded, since {self.into} takes {self.port.dtype}."
             as_they_are = {"preprocess=none": "it takes pixels as they are, as such a model usually does"}
@@ -165,7 +167,7 @@ class Pixels(SingleInput):
         return self._in_model_type(images)
 
     def _expected_for(self, pixels: np.ndarray) -> Batch:
-        image = plain.preprocess(self._steps, pixels)
+        image = expected_of_steps(self._steps, pixels.astype(np.float32))
         self._require_size(tf.TensorShape(image.shape))
         laid_out = np.moveaxis(image, 2, 0) if self._is_channels_first else image
         laid_out = {2: laid_out.ravel(), 3: image[:, :, 0]}.get(len(self.port.shape or ()), laid_out)

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import tensorflow as tf
 
-from tfserve_export.config.schema import InputSection
+from tfserve_export.config.inputs import TextSettings
+from tfserve_export.core.description import RequestDescription
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.findings import ok
 from tfserve_export.core.phrases import listing
@@ -20,6 +21,7 @@ from tfserve_export.graph.examples import ROWS
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.variety import Varied
 from tfserve_export.signature.inputs.base import Input, InputSettings
+from tfserve_export.signature.steps import apply_steps, expected_of_steps
 from tfserve_export.signature.tokenisers.settings import TokeniserSettings, tokeniser_settings
 from tfserve_export.signature.tokenisers.wordpiece import WordPiece
 from tfserve_export.signature.tokens import ID_NAMES, MASK_NAMES, SEGMENT_NAMES, Tokens
@@ -39,12 +41,9 @@ _ODD_TEXTS = (
 )
 
 
-def make(settings: InputSettings, network: Network) -> Input:
-    return Text(settings.given, network)
-
-
 class Text(Input):
-    def __init__(self, given: InputSection, network: Network) -> None:
+    def __init__(self, chosen: InputSettings[TextSettings], network: Network) -> None:
+        given, self._steps = chosen.given, chosen.steps  # which get the text, before it is tokenised
         ports = network.batched_inputs()
         self._ids = _ids_input(given, ports)
         self._mask, self._segments = (
@@ -79,7 +78,7 @@ class Text(Input):
         self.findings.append(ok("text", f"fills {listing(self.ports)}: {settings}, {cut}"))
 
     def convert(self, request: Tensors) -> Tensors:
-        ragged = self._tokeniser.tokenize(request[ALIAS])
+        ragged = self._tokeniser.tokenize(apply_steps(self._steps, request[ALIAS]))
         length = self._length or tf.maximum(tf.reduce_max(ragged.row_lengths()), 1)
         if not self._cuts:
             with tf.control_dependencies([tf.raw_ops.Assert(condition=length <= _WHOLE_TEXT, data=[_TOO_LONG])]):
@@ -90,7 +89,7 @@ class Text(Input):
         return {alias: tf.cast(by_role.get(alias, ids), port.dtype) for alias, port in self.ports.items()}
 
     def expected(self, row: Batch) -> Batch:
-        ids = self._tokeniser.expected_ids(row[ALIAS][0])
+        ids = self._tokeniser.expected_ids(expected_of_steps(self._steps, row[ALIAS][0, ...]).item())
         if not self._cuts and len(ids) > _WHOLE_TEXT:
             raise ValueError(_TOO_LONG)
         by_role = {self._mask: [not self._marks_padding] * len(ids), self._segments: [0] * len(ids)}
@@ -112,6 +111,9 @@ class Text(Input):
     def variety(self, for_the_model: Mapping[str, Sequence[Varied]]) -> Sequence[Varied]:
         sentences = [self._sentence(words, seed=1) for words in (1, 3, 9, 17, 30, self._tried_length + 5)]
         return [Varied(self._as_sent([text]), is_usual=True) for text in (*self._odd_texts, *sentences)]
+
+    def describe(self) -> RequestDescription:
+        return RequestDescription("text")
 
     def departs_from_training(self, row: Batch) -> bool:
         return any(token in row[ALIAS][0] for token in self._stay_text)
@@ -157,7 +159,7 @@ class Text(Input):
         self.questions.append(Question("input.max_tokens", seen, readings))
         return _PROVISIONAL_MAX_TOKENS
 
-    def _check_size(self, given: InputSection, known: int | None) -> None:
+    def _check_size(self, given: TextSettings, known: int | None) -> None:
         count = len(self._vocabulary)
         message = f"{given.vocab} has {count:,} tokens, but the model's embedding has {known or 0:,}."
         if known and count > known:
@@ -168,7 +170,7 @@ class Text(Input):
             )
 
 
-def _ids_input(given: InputSection, ports: Mapping[str, Port]) -> str:
+def _ids_input(given: TextSettings, ports: Mapping[str, Port]) -> str:
     others = [alias for alias in ports if alias not in (*MASK_NAMES, *SEGMENT_NAMES)]
     named = [given.into] if given.into else [alias for alias in ID_NAMES if alias in ports] or others
     if len(named) != 1 or named[0] not in ports:

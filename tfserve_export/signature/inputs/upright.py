@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 
+from tfserve_export.config.inputs import JpegSettings
+from tfserve_export.core.description import RequestDescription
 from tfserve_export.core.tensors import Batch, Port, Spec
 from tfserve_export.graph.build import Tensors, out_of_line
 from tfserve_export.graph.network import Network
@@ -18,6 +20,7 @@ from tfserve_export.images.made_up import oriented_file
 from tfserve_export.images.reading import for_each_row
 from tfserve_export.signature.inputs.base import InputSettings, SingleInput
 
+IMAGE_FILES = "image files"
 _TAKE_PNG = ("DecodeJpeg", "DecodePng", "DecodeImage")
 _NEED_JPEG = ("DecodeAndCropJpeg", "ExtractJpegShape")
 _BEST_JPEG = {"quality": 100, "chroma_downsampling": False}
@@ -55,7 +58,9 @@ class UprightFiles(SingleInput):
         self._rewriting = rewriting
 
     @classmethod
-    def before_own_decoder(cls, settings: InputSettings, into: str, network: Network) -> "UprightFiles | None":
+    def before_own_decoder(
+        cls, settings: InputSettings[JpegSettings], into: str, network: Network
+    ) -> "UprightFiles | None":
         """None where files go to the graph as they are."""
         port = network.batched_inputs()[into]
         reached = list(network.with_bodies(network.descendants([port.tensor])))
@@ -100,6 +105,9 @@ class UprightFiles(SingleInput):
         pixels = made_up_pixels(np.random.default_rng(1), *_EXAMPLE_SIZE)
         turned = (np.array(oriented_file(pixels, "JPEG", each), object) for each in orientation.TURNS if each > 1)
         return [*own, *(Varied({self.into: np.full(shape, file)}, is_usual=True) for file in turned)]
+
+    def describe(self) -> RequestDescription:
+        return RequestDescription(IMAGE_FILES, max_pixels=self._rewriting.max_pixels, is_turned_upright=True)
 
     def departs_from_training(self, row: Batch) -> bool:
         return any(plain.orientation(each) > 1 for each in row[self.into].flat)

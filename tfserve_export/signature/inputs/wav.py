@@ -8,6 +8,8 @@ from contextlib import AbstractContextManager
 import numpy as np
 import tensorflow as tf
 
+from tfserve_export.config.inputs import WavSettings
+from tfserve_export.core.description import RequestDescription
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.tensors import Batch, Port, Spec
 from tfserve_export.graph.build import Tensors
@@ -26,18 +28,20 @@ _NO_SAMPLES = "The WAV file's header says that it has no samples. Write it to a 
 _CUT_SHORT = "The WAV file is cut short: it has fewer bytes than its header says"
 
 
-def make(settings: InputSettings, network: Network) -> Input:
+def make(settings: InputSettings[WavSettings], network: Network) -> Input:
     ports = network.batched_inputs()
     into = chosen_input(settings.given, ports, least_rank=2)
-    assert settings.given.sample_rate
-    return WavFiles(settings.given.sample_rate, into, ports[into])
+    return WavFiles(settings, into, ports[into])
 
 
 class WavFiles(SingleInput):
-    def __init__(self, rate: int, into: str, port: Port) -> None:
+    def __init__(self, settings: InputSettings[WavSettings], into: str, port: Port) -> None:
         super().__init__(into, port)
         require_numbers(into, port)
-        self._rate, self._shape = rate, (port.shape or (None, None))[1:]
+        rate, stated = settings.given.sample_rate, settings.given.shape
+        assert rate
+        self._rate, self._steps = rate, settings.steps
+        self._shape = stated if self._steps and isinstance(stated, tuple) else (port.shape or (None, None))[1:]
         self.specs = {ALIAS: Spec("string", (None,))}
         if None in self._shape:
             raise InputError(
@@ -58,7 +62,7 @@ class WavFiles(SingleInput):
         with _asserting(tf.reshape(stated, [-1]) <= tf.strings.length(files), _CUT_SHORT):
             files = tf.identity(files)
         samples = tf.map_fn(self._decoded, files, fn_output_signature=tf.float32, name="each_sound")
-        return self._in_model_type(tf.reshape(samples, [-1, *self._shape]))
+        return self._after_steps(self._steps, tf.reshape(samples, [-1, *self._shape]))
 
     @tf.autograph.experimental.do_not_convert
     def _decoded(self, data: tf.Tensor) -> tf.Tensor:
@@ -86,7 +90,11 @@ class WavFiles(SingleInput):
             raise ValueError(_CUT_SHORT)
         samples = np.frombuffer(data, "<i2").reshape(-1, stated.nchannels)[: self._length].mean(1) / _FULL_SCALE
         padded = np.pad(samples, (0, self._length - len(samples)))
-        return self._expected_in_model_type(padded.reshape([1, *(size or 1 for size in self._shape)]))
+        rows = padded.astype(np.float32).reshape([1, *(size or 1 for size in self._shape)])
+        return self._expected_after_steps(self._steps, rows)
+
+    def describe(self) -> RequestDescription:
+        return RequestDescription("WAV files", sample_rate=self._rate)
 
     def examples(self) -> Batch:
         return {ALIAS: np.array([self._sound(seed, 1, 0.5, 1) for seed in range(ROWS)], object)}

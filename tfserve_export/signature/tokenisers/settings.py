@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tfserve_export.config.schema import MAX_TOKENS, InputSection
+from tfserve_export.config.inputs import MAX_TOKENS, TextSettings
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.paths import read_text
 from tfserve_export.core.phrases import listing
@@ -46,7 +46,7 @@ class TokeniserSettings:
         return f"{case}, {accents}, {'between ' + ' and '.join(self.frame) if self.frame else 'with no special tokens'}"
 
 
-def tokeniser_settings(given: InputSection, vocabulary: Sequence[str]) -> tuple[TokeniserSettings, list[Question]]:
+def tokeniser_settings(given: TextSettings, vocabulary: Sequence[str]) -> tuple[TokeniserSettings, list[Question]]:
     assert given.vocab
     own, questions = _own_settings(given.vocab.parent, vocabulary), list[Question]()
     words = [token.removeprefix("##") for token in vocabulary if not _SPECIAL.fullmatch(token)]
@@ -176,7 +176,7 @@ def _has_accents(word: str) -> bool:
 
 
 def _frame(
-    given: InputSection, own: Mapping[str, Any], vocabulary: Sequence[str], questions: list[Question]
+    given: TextSettings, own: Mapping[str, Any], vocabulary: Sequence[str], questions: list[Question]
 ) -> tuple[str, ...]:
     if given.framing:
         return FRAMINGS.get(given.framing, ())

@@ -6,8 +6,9 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from tfserve_export.config.inputs import InputSection
 from tfserve_export.config.model import ModelSection
-from tfserve_export.config.schema import InputSection
+from tfserve_export.core.own_code import running
 from tfserve_export.core.phrases import listing
 from tfserve_export.core.tensors import Shape
 from tfserve_export.graph.execute import reason
@@ -22,7 +23,7 @@ from tfserve_export.sources.keras.weights import weights_store
 from tfserve_export.sources.locate import Location
 from tfserve_export.sources.source import Source
 from tfserve_export.sources.user_callable import made_by_target
-from tfserve_export.sources.user_code import UserCode, running
+from tfserve_export.sources.user_code import UserCode
 from tfserve_export.sources.written_for import code_for, first_that_runs
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfserve_export.config.schema import InputSection
+from tfserve_export.config.inputs import InputSection
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.phrases import listing
 from tfserve_export.core.tensors import Spec, as_array
@@ -115,7 +115,7 @@ def traced_by(caller: Any) -> Traced:
 
 
 def stated_inputs(given: InputSection) -> dict[str, Spec]:
-    return input_specs(given, None) if given.shape or given.image_size or given.features else {}
+    return input_specs(given, None) if given.example_shape else {}
 
 
 def loss_as_saved(keras: Any, loss: Any) -> Any:

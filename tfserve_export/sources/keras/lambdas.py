@@ -11,10 +11,11 @@ import numpy as np
 import tensorflow as tf
 
 from tfserve_export.core.errors import InputError
+from tfserve_export.core.own_code import running
 from tfserve_export.core.phrases import did_you_mean, listing
 from tfserve_export.core.tensors import Shape
 from tfserve_export.sources.keras_2_imports import beside_keras_2
-from tfserve_export.sources.user_code import UserCode, running
+from tfserve_export.sources.user_code import UserCode
 
 _CLASS = "RestatedLambda"
 _PLAIN_SETTINGS = ("name", "dtype", "trainable", "batch_input_shape", "input_dtype")

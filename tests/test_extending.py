@@ -1,0 +1,118 @@
+"""A step, an input and a head from the user's own folder, as docs/extending.md has them."""
+
+import re
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+import yaml
+
+from support import ROOT, encoded, messages, picture, random, rows, save_model, served, v1
+from tfserve_export import CheckFailed, InputError
+from tfserve_export.config.compose import compose
+
+PAGE = (ROOT / "docs/extending.md").read_text(encoding="utf-8")
+STEPS, INPUT, HEAD = map(yaml.safe_load, re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL))
+MORE_STEPS = """
+def centred(x):
+    return x - tf.reduce_mean(x, 0)
+def with_squares(x):
+    return tf.concat([x, x * x], 1)
+def mirrored(x):
+    return x[:, :, ::-1]
+def shouted(x):
+    return tf.strings.upper(x)
+"""
+X, W = random(4, 3), random(3, 3, seed=1)
+
+
+@pytest.fixture(autouse=True)
+def their_folder(monkeypatch):
+    for name, code in re.findall(r"```python\n# (\w+)\.py\n(.*?)```", PAGE, re.DOTALL):
+        Path(f"{name}.py").write_text(code + (MORE_STEPS if name == "steps" else ""))
+    monkeypatch.syspath_prepend(Path.cwd())
+    yield
+    for name in ("steps", "inputs", "heads"):
+        sys.modules.pop(name, None)
+
+
+def linear(weights=W):
+    return save_model(lambda: ({"x": (x := rows(len(weights)))}, {"y": x @ weights}))
+
+
+def step(name):
+    return [{"_target_": f"steps.{name}"}]
+
+
+@pytest.mark.parametrize("kind", ["tensor", "dense"])
+def test_steps_before_and_after_the_model(export, kind):
+    result = export(f"input={kind}", source=linear(), **STEPS)
+    np.testing.assert_allclose(served(result.path, x=X)["y"], np.log10(1 + abs(X)) @ W / 2, atol=1e-6)
+
+
+@pytest.mark.parametrize("given", [{"shape": [3]}, {"kind": "dense", "features": 3}])
+def test_a_step_that_changes_the_shape(export, given):
+    result = export(source=linear(random(6, 2)), input=given, preprocess=step("with_squares"))
+    np.testing.assert_allclose(served(result.path, x=X)["y"], np.hstack([X, X * X]) @ random(6, 2), atol=1e-5)
+
+
+def test_steps_on_pixels_and_on_text(export):
+    source = save_model(lambda: ({"x": (x := v1.placeholder(tf.float32, [None, 4, 6, 3]))}, {"y": x + 0}), "pixels")
+    result = export("input=jpeg", source=source, preprocess=step("mirrored"))
+    reply = served(result.path, image_bytes=[encoded(picture(4, 6), "PNG")])
+    np.testing.assert_array_equal(reply["y"][0], np.array(picture(4, 6))[:, ::-1])
+    Path("vocab.txt").write_text("[PAD]\n[UNK]\nCAT\ncat\nDOG")
+    source = save_model(lambda: ({"ids": (x := v1.placeholder(tf.int32, [None, 3]))}, {"y": x * 1}), "ids")
+    result = export("input=text", "input.vocab=vocab.txt", "name=text", source=source, preprocess=step("shouted"))
+    assert served(result.path, text=["dog cat"])["y"].tolist() == [[4, 2, 0]]
+
+
+@pytest.mark.parametrize("key", ["preprocess", "postprocess"])
+def test_a_step_that_mixes_rows_is_caught(export, key):
+    with pytest.raises(CheckFailed, match="parity"):
+        export(source=linear(), **{key: step("centred")})
+
+
+def test_an_input_and_a_head_are_exported_proved_and_compared(export):
+    recipe = {"source": linear(np.eye(3, dtype="float32")), **INPUT, **HEAD, "postprocess": STEPS["preprocess"]}
+    result = export("output.least=0.7", **recipe)
+    assert served(result.path, line=["0|999|0", "1|1|2"])["answer"].tolist() == [b"dog", b"unsure"]
+    assert "no client of the live version 1 breaks" in messages(export(**recipe).checks, "ok")
+    with pytest.raises(CheckFailed, match="the labels of answer are in another order"):
+        export("labels.names=[dog,cat,fox]", "verify.compatible=true", **recipe)
+    assert export(**result.config).signatures == result.signatures
+    assert "scores" in export("output=top_k", "name=switched", **recipe).signatures["serving_default"]["outputs"]
+
+
+def test_a_head_from_their_own_config_folder(cli):
+    Path("conf/output").mkdir(parents=True)
+    Path("conf/output/unsure.yaml").write_text(yaml.safe_dump(HEAD["output"]))
+    code, out, err = cli(f"source={linear()}", "output=unsure", "labels.names=[a,b,c]", "--config-dir", "conf")
+    assert (code, "answer" in out) == (0, True), err
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("input=jpeg input.sample_rate=8000", "input.sample_rate is for input=wav, not for input=jpeg"),
+        ("+recipe=cifar10_jpeg output=binary output.k=3", r"output.k is for output=.*, not for output=binary"),
+        ("input.mean=2", "input.mean is for input=dense, not for input=tensor"),
+        ("output=top_k output.kk=2", "Did you mean output.k"),
+        ("output._target_=steps.log_scale", "should name a subclass of tfserve_export.extend.Head"),
+        ("output._target_=heads.Unsure output.least=much", "output.least: should be a valid number"),
+    ],
+)
+def test_a_key_of_another_kind_is_an_error(arguments, words):
+    with pytest.raises(InputError, match=words):
+        compose(arguments.split(), needs_source=False)
+
+
+def test_a_recipes_head_and_input_can_be_switched():
+    Path("recipes").mkdir()
+    Path("recipes/derived.yaml").write_text("defaults: [cifar10_jpeg]\noutput: binary\n")
+    assert compose(["+recipe=derived"]).output.kind == "binary"
+    assert compose(["+recipe=cifar10_jpeg", "output=multi_label"]).output.k == 2
+    switched = compose(["+recipe=cifar10_jpeg", "output=regression", "input=dense", "preprocess=none"])
+    assert (switched.input.kind, switched.output.kind) == ("dense", "regression")

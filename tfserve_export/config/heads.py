@@ -1,0 +1,138 @@
+"""The keys of `output`, for each head."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
+
+from tfserve_export.config.base import Alias, Count, Fraction, LocalPath, Numbers, Section
+from tfserve_export.config.kinds import KindSection
+
+Axis = Literal["first", "last", "none"]  # after the batch axis
+_CODE = "tfserve_export.signature.heads"
+
+
+class LabelsSection(Section):
+    names: tuple[str, ...] = ()
+    file: LocalPath | None = None
+    column: str | None = None
+    offset: Annotated[int, Field(ge=-1000, le=1000)] = 0
+
+    @property
+    def is_stated(self) -> bool:
+        return bool(self.names or self.file)
+
+
+class HeadSection(KindSection):
+    """What every head has."""
+
+    group = "output"
+
+    kind: str = "raw"
+    of: str | None = None
+    labels: LabelsSection = LabelsSection()  # for one of `output.heads`
+
+    @property
+    def needs_own_mask(self) -> bool:
+        """Whether the source should also give the mask that the model keeps beside the output."""
+        return False
+
+    def by_output(self) -> list[tuple[str | None, "HeadSection"]]:
+        """Each head that this stands for, with the output that it works on."""
+        return [(self.of, self)]
+
+
+AnyHead = Annotated[SerializeAsAny[HeadSection], BeforeValidator(HeadSection.of_any_kind)]
+
+
+class ScoreSettings(HeadSection):
+    given: Literal["auto", "logits", "probabilities", "log_probabilities"] = "auto"
+    activation: Literal["softmax", "sigmoid"] | None = None
+
+
+class RankingSettings(ScoreSettings):
+    k: Count | None = None
+
+
+class TopKSettings(RankingSettings):
+    code = f"{_CODE}.top_k.make"
+
+    kind: str = "top_k"
+    scores: Literal["probabilities", "logits"] = "probabilities"
+
+
+class MultiLabelSettings(RankingSettings):
+    code = f"{_CODE}.multi_label.MultiLabel"
+
+    kind: str = "multi_label"
+    threshold: Fraction = 0.5
+
+
+class BinarySettings(ScoreSettings):
+    code = f"{_CODE}.binary.Binary"
+
+    kind: str = "binary"
+    threshold: Fraction = 0.5
+
+
+class RegressionSettings(ScoreSettings):
+    code = f"{_CODE}.regression.Regression"
+
+    kind: str = "regression"
+    scale: Numbers = (1,)
+    offset: Numbers = (0,)
+
+
+class RawSettings(TopKSettings):
+    """With labels it ranks classes, and with `heads` it hands the model's outputs on to those."""
+
+    code = f"{_CODE}.raw.make"
+
+    kind: str = "raw"
+    scale: Numbers = (1,)  # for Regress
+    offset: Numbers = (0,)
+    heads: dict[Alias, AnyHead] = {}
+
+    @model_validator(mode="after")
+    def _of_names_a_head(self) -> Self:
+        if self.heads and self.of not in (None, *self.heads):
+            raise ValueError(f"beside output.heads, output.of names the head that is scored: {', '.join(self.heads)}")
+        return self
+
+    def by_output(self) -> list[tuple[str | None, HeadSection]]:
+        """The one that is scored comes first."""
+        names = sorted(self.heads, key=lambda name: name != self.of)
+        return [(self.heads[name].of or name, self.heads[name]) for name in names] or super().by_output()
+
+
+class EmbeddingSettings(HeadSection):
+    code = f"{_CODE}.embedding.Embedding"
+
+    kind: str = "embedding"
+    pool: Literal["mean", "first", "none"] | None = None
+    mask: str | None = None
+    axis: Axis | None = None
+
+    @property
+    def needs_own_mask(self) -> bool:
+        return self.pool in (None, "mean") and not self.mask
+
+
+class SegmentationSettings(ScoreSettings):
+    code = f"{_CODE}.segmentation.Segmentation"
+
+    kind: str = "segmentation"
+    threshold: Fraction = 0.5
+    axis: Axis | None = None
+
+
+class DetectionSettings(RankingSettings):
+    code = f"{_CODE}.detection.Detection"
+
+    kind: str = "detection"
+    threshold: Fraction = 0.5
+    boxes: str | None = None
+    box_format: Literal["corners", "center_size", "corner_size"] | None = None
+    iou: Fraction = 0.5
+    background: bool | Literal["last"] | None = None
+    objectness: bool | str | None = None
+    axis: Axis | None = None

@@ -1,0 +1,123 @@
+"""The keys of `input`, for each kind."""
+
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
+
+from tfserve_export.config.base import Alias, Count, Divisors, LocalPath, Numbers, Pair
+from tfserve_export.config.kinds import KindSection
+
+MAX_TOKENS = 65_536
+ExampleShape = tuple[Count | None, ...]
+DType = Literal["float32", "float64", "int32", "int64", "uint8", "bool", "string"]
+_CODE = "tfserve_export.signature.inputs"
+
+
+class InputSection(KindSection):
+    """What every kind has."""
+
+    group = "input"
+
+    kind: str = "tensor"
+    into: str | None = None
+    shape: ExampleShape | dict[Alias, ExampleShape] | None = None
+    dtype: DType | dict[Alias, DType] = "float32"
+    lengths: bool | None = None
+    defaults: dict[Alias, bool | int | float | str] = {}
+    max_pixels: Count = 64_000_000  # a model may decode images by itself, whatever its other inputs are
+
+    @property
+    def example_shape(self) -> Any:
+        """What the keys say of the shape of one example: a shape, a map of them by alias, or None."""
+        return self.shape
+
+    @property
+    def size_key(self) -> str:
+        """The key that sets that."""
+        return "input.shape"
+
+
+class ImageSettings(InputSection):
+    image_size: Pair | None = None
+    channels: Literal[1, 3] | None = None
+    layout: Literal["channels_last", "channels_first"] | None = None
+
+    @property
+    def example_shape(self) -> Any:
+        return (*self.image_size, self.channels or 3) if self.shape is None and self.image_size else self.shape
+
+
+class TensorSettings(ImageSettings):
+    code = f"{_CODE}.tensor.make"
+
+
+class JpegSettings(ImageSettings):
+    code = f"{_CODE}.jpeg.make"
+
+    kind: str = "jpeg"
+    orient: bool = True
+
+    @property
+    def size_key(self) -> str:
+        return "input.image_size"
+
+
+class DenseSettings(InputSection):
+    code = f"{_CODE}.dense.make"
+
+    kind: str = "dense"
+    features: Count | Annotated[tuple[Alias, ...], Field(min_length=1)] | None = None
+    mean: Numbers | None = None
+    scale: Divisors | None = None
+
+    @model_validator(mode="after")
+    def _distinct_features(self) -> Self:
+        if isinstance(self.features, tuple) and len(set(self.features)) < len(self.features):
+            raise ValueError(f"features names a column twice: {list(self.features)}")
+        return self
+
+    @property
+    def feature_count(self) -> int | None:
+        return len(self.features) if isinstance(self.features, tuple) else self.features
+
+    @property
+    def example_shape(self) -> Any:
+        return (self.feature_count,) if self.shape is None and self.features else self.shape
+
+    @property
+    def size_key(self) -> str:
+        return "input.features"
+
+
+class TextSettings(InputSection):
+    code = f"{_CODE}.text.Text"
+
+    kind: str = "text"
+    vocab: LocalPath | None = None
+    lowercase: bool | None = None
+    strip_accents: bool | None = None
+    framing: Literal["bert", "mpnet", "start_end", "bos_eos", "none"] | None = None
+    max_tokens: Annotated[int, Field(ge=3, le=MAX_TOKENS, strict=True)] | None = None
+    pad: Literal["longest", "max_tokens"] = "longest"
+
+    @model_validator(mode="after")
+    def _has_a_vocabulary(self) -> Self:
+        if not self.vocab:
+            raise ValueError("input=text needs input.vocab, the path of the model's vocab.txt")
+        return self
+
+
+class WavSettings(InputSection):
+    code = f"{_CODE}.wav.make"
+
+    kind: str = "wav"
+    sample_rate: Annotated[Count, Field(le=1_000_000)] | None = None
+
+    @model_validator(mode="after")
+    def _has_a_rate(self) -> Self:
+        if not self.sample_rate:
+            raise ValueError("input=wav needs input.sample_rate, the rate in Hz that the model was trained on")
+        return self
+
+
+AnyInput = Annotated[SerializeAsAny[InputSection], BeforeValidator(InputSection.of_any_kind)]
