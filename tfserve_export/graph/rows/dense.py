@@ -5,7 +5,7 @@ from functools import partial, reduce
 import numpy as np
 
 from tfserve_export.graph.rows.marks import ANY_ROW, WHOLE_BATCH, compact, joined_along, to_rank
-from tfserve_export.graph.rows.step import Rule, Step
+from tfserve_export.graph.rows.step import Rule, OpRun
 
 _ELEMENTWISE = """
     Abs Acos Acosh Add AddN AddV2 Angle ApproximateEqual AsString Asin Asinh Atan Atan2 Atanh BesselI0e BesselI1e
@@ -38,21 +38,21 @@ _REDUCING = "All Any ArgMax ArgMin EuclideanNorm Max Mean Min Prod ReduceJoin Su
 _NO_END = 2**31 - 1
 
 
-def _elementwise(step: Step) -> list[np.ndarray]:
+def _elementwise(step: OpRun) -> list[np.ndarray]:
     return [reduce(np.bitwise_or, (each.marks for each in step.inputs))] * len(step.results)
 
 
-def _constant(step: Step) -> list[np.ndarray]:
+def _constant(step: OpRun) -> list[np.ndarray]:
     return [np.array(0, np.int32)]
 
 
-def _select(step: Step) -> list[np.ndarray]:
+def _select(step: OpRun) -> list[np.ndarray]:
     """Unlike SelectV2, it lines a condition up with the first axis."""
     condition, then, otherwise = (each.marks for each in step.inputs)
     return [to_rank(condition, then.ndim) | then | otherwise]
 
 
-def _moving(positions: slice, step: Step) -> list[np.ndarray]:
+def _moving(positions: slice, step: OpRun) -> list[np.ndarray]:
     """The op only rearranges the inputs at `positions`, so it can rearrange their marks as well."""
     data = range(len(step.inputs))[positions]
     settings = step.marks_of_settings(data)
@@ -61,7 +61,7 @@ def _moving(positions: slice, step: Step) -> list[np.ndarray]:
     return [compact(marks) | settings for marks in step.moved({index: step.inputs[index].full_marks for index in data})]
 
 
-def _strided_slice(step: Step) -> list[np.ndarray] | None:
+def _strided_slice(step: OpRun) -> list[np.ndarray] | None:
     """A bound that this small batch does not reach, as in x[:128] or x[-128:], would cut a larger one short."""
     x, begin, end, _ = step.inputs
     if len(x.marks) > 1 and end.value.size and not (step.attr("ellipsis_mask").i | step.attr("new_axis_mask").i) & 1:
@@ -71,7 +71,7 @@ def _strided_slice(step: Step) -> list[np.ndarray] | None:
     return _moving(slice(1), step)
 
 
-def _within_each_item(positions: slice, step: Step) -> list[np.ndarray]:
+def _within_each_item(positions: slice, step: OpRun) -> list[np.ndarray]:
     """The op works on each item along the first axis of the inputs at `positions`, as a convolution does."""
     data = range(len(step.inputs))[positions]
     marks = (step.inputs[index].marks for index in data)
@@ -79,7 +79,7 @@ def _within_each_item(positions: slice, step: Step) -> list[np.ndarray]:
     return [to_rank(by_item | step.marks_of_settings(data), result.ndim) for result in step.results]
 
 
-def _batch_norm(step: Step) -> list[np.ndarray]:
+def _batch_norm(step: OpRun) -> list[np.ndarray]:
     """In training mode each channel is normalised alone. Keras 2 uses that for layer norm, with rows as channels."""
     marks, settings = step.inputs[0].marks, step.marks_of_settings([0])
     if step.attr("is_training").b:
@@ -89,40 +89,40 @@ def _batch_norm(step: Step) -> list[np.ndarray]:
     return [marks | settings] + [statistics] * (len(step.results) - 1)
 
 
-def _within_last_axes(count: int, step: Step) -> list[np.ndarray]:
+def _within_last_axes(count: int, step: OpRun) -> list[np.ndarray]:
     marks = step.inputs[0].marks
     leading = joined_along(marks, range(-count, 0), keepdims=False) | step.marks_of_settings([0])
     return [to_rank(np.asarray(leading), result.ndim) for result in step.results]
 
 
-def _along_axes(position: int, step: Step) -> list[np.ndarray]:
+def _along_axes(position: int, step: OpRun) -> list[np.ndarray]:
     """The input at `position` lists the axes along which values meet."""
     marks = step.inputs[0].marks
     axes = {int(axis) % marks.ndim for axis in step.inputs[position].value.flat} if marks.ndim else ()
     return [joined_along(marks, axes, keepdims=step.results[0].ndim == marks.ndim) | step.marks_of_settings([0])]
 
 
-def _reverse_sequence(step: Step) -> list[np.ndarray]:
+def _reverse_sequence(step: OpRun) -> list[np.ndarray]:
     x, lengths = step.inputs
     by_item = np.moveaxis(to_rank(lengths.marks, x.marks.ndim), 0, step.attr("batch_dim").i)
     return [joined_along(x.marks, [step.attr("seq_dim").i]) | by_item]
 
 
-def _block_lstm(step: Step) -> list[np.ndarray]:
+def _block_lstm(step: OpRun) -> list[np.ndarray]:
     """Its sequence and its results are [steps, rows, width], and its two states are [rows, width]."""
     _, sequence, memory, output = (each.marks for each in step.inputs[:4])
     by_row = joined_along(sequence, [0, 2]) | joined_along(memory, [1]) | joined_along(output, [1])
     return [by_row | step.marks_of_settings([1, 2, 3])] * len(step.results)
 
 
-def _one_hot(step: Step) -> list[np.ndarray]:
+def _one_hot(step: OpRun) -> list[np.ndarray]:
     indices, *settings = step.inputs
     return [
         reduce(np.bitwise_or, (each.all_marks for each in settings), np.expand_dims(indices.marks, step.attr("axis").i))
     ]
 
 
-def _matrix_product(step: Step) -> list[np.ndarray]:
+def _matrix_product(step: OpRun) -> list[np.ndarray]:
     left, right = (each.marks for each in step.inputs)
     if step.attr("transpose_a").b or step.attr("adj_x").b:
         left = left.swapaxes(-1, -2)
@@ -131,7 +131,7 @@ def _matrix_product(step: Step) -> list[np.ndarray]:
     return [joined_along(left, [-1]) | joined_along(right, [-2])]
 
 
-def _einsum(step: Step) -> list[np.ndarray]:
+def _einsum(step: OpRun) -> list[np.ndarray]:
     """Each bit of each operand goes through the same equation, with ones for the other operand."""
     equation, marks = step.attr("equation").s.decode(), np.array(0, np.int32)
     for index, operand in enumerate(step.inputs):
@@ -142,7 +142,7 @@ def _einsum(step: Step) -> list[np.ndarray]:
     return [marks]
 
 
-def _gather(step: Step) -> list[np.ndarray]:
+def _gather(step: OpRun) -> list[np.ndarray]:
     source, indices = step.inputs[:2]
     axis, shared = int(step.inputs[2].value) if len(step.inputs) > 2 else 0, step.attr("batch_dims").i
     axis, shared = axis % source.value.ndim, shared if shared >= 0 else shared + indices.value.ndim
@@ -152,11 +152,11 @@ def _gather(step: Step) -> list[np.ndarray]:
     return [_gathered(step, by_index)]
 
 
-def _gather_nd(step: Step) -> list[np.ndarray]:
+def _gather_nd(step: OpRun) -> list[np.ndarray]:
     return [_gathered(step, joined_along(step.inputs[1].marks, [-1], keepdims=False))]
 
 
-def _gathered(step: Step, by_index: np.ndarray) -> np.ndarray:
+def _gathered(step: OpRun, by_index: np.ndarray) -> np.ndarray:
     source, indices = step.inputs[:2]
     by_index = to_rank(by_index, step.results[0].ndim)
     if not source.all_marks:

@@ -16,7 +16,7 @@ from tfserve_export.graph.rows.dense import DENSE, ENTRY_BY_ENTRY
 from tfserve_export.graph.rows.lists import LIST_OPS
 from tfserve_export.graph.rows.marks import WHOLE_BATCH, Marked, mixes_rows, to_rank
 from tfserve_export.graph.rows.sparse import SPARSE, lists_entries
-from tfserve_export.graph.rows.step import Kernel, Step, kernel_of
+from tfserve_export.graph.rows.step import Kernel, OpRun, kernel_of
 from tfserve_export.graph.screen import TABLE
 
 _COPIES = PASS_THROUGH | {"IdentityN", "Enter", "Exit", "NextIteration", "LoopCond", "ReadVariableOp", "Print"}
@@ -59,7 +59,7 @@ class Operations:
         if key not in self._kernels:
             self._kernels[key] = kernel_of(node)
         kernel = self._kernels[key]
-        return _marked(Step(node, inputs, kernel([each.value for each in inputs]), kernel))
+        return _marked(OpRun(node, inputs, kernel([each.value for each in inputs]), kernel))
 
     def _measured(self, key: _Key, node: NodeDef, inputs: Sequence[Marked]) -> list[Marked]:
         now = self._shapes.setdefault(key, [each.value.shape for each in inputs])
@@ -77,7 +77,7 @@ class Operations:
         return results
 
 
-def _marked(step: Step) -> list[Marked]:
+def _marked(step: OpRun) -> list[Marked]:
     op, inputs = step.node.op, step.inputs
     selected_by = reduce(or_, (each.selected_by for each in inputs), 0)
     everything = reduce(or_, (each.all_marks for each in inputs), selected_by)
@@ -97,7 +97,7 @@ def _marked(step: Step) -> list[Marked]:
     ]
 
 
-def _selection_after(step: Step, selected_by: int) -> int:
+def _selection_after(step: OpRun, selected_by: int) -> int:
     """A gather gives as many entries as it has indices, whatever it takes them from."""
     takes_back = step.node.op.startswith("Gather") and step.inputs[1].all_marks
     return step.inputs[1].selected_by if takes_back else selected_by

@@ -4,7 +4,7 @@ import numpy as np
 
 from tfserve_export.graph.nodes import op_def, output_arguments
 from tfserve_export.graph.rows.marks import WHOLE_BATCH, Marked, compact, joined_along, to_rank
-from tfserve_export.graph.rows.step import Rule, Step
+from tfserve_export.graph.rows.step import Rule, OpRun
 
 _DENSE_SHAPE = np.array(WHOLE_BATCH, np.int32)  # the number of rows, and the length of the longest
 # The results, by their names in the op's definition, that list entries.
@@ -12,12 +12,12 @@ _LISTS = {"index", "indices", "values", "sparse_indices", "sparse_values", "outp
 _LISTS |= {"reverse_index_map", "y", "idx", "outputs"}
 
 
-def lists_entries(step: Step) -> list[bool]:
+def lists_entries(step: OpRun) -> list[bool]:
     """For each result of an op that has a rule here, whether its length depends on data."""
     return [name in _LISTS for name in _result_names(step)]
 
 
-def _result_names(step: Step) -> list[str]:
+def _result_names(step: OpRun) -> list[str]:
     definition = op_def(step.node.op)
     assert definition
     return [name for name, _ in output_arguments(step.node, definition)]
@@ -35,7 +35,7 @@ def _by_segment(marks: np.ndarray, segments: np.ndarray, count: int) -> np.ndarr
     return joined
 
 
-def _entries_of_rows(step: Step, by_row: np.ndarray) -> list[np.ndarray]:
+def _entries_of_rows(step: OpRun, by_row: np.ndarray) -> list[np.ndarray]:
     """For an op that makes sparse tensors whose first index is the row, and dense ones with an item for each row."""
     names = _result_names(step)
     indices = [result for name, result in zip(names, step.results, strict=True) if name.endswith("indices")]
@@ -49,21 +49,21 @@ def _entries_of_rows(step: Step, by_row: np.ndarray) -> list[np.ndarray]:
     return marks
 
 
-def _parse(step: Step) -> list[np.ndarray] | None:
+def _parse(step: OpRun) -> list[np.ndarray] | None:
     is_padded = any(size.size < 0 for shape in step.attr("dense_shapes").list.shape for size in shape.dim)
     if is_padded or step.attr("ragged_value_types").list.type or step.inputs[0].value.ndim != 1:
         return None
     return _entries_of_rows(step, _by_entry(step.inputs[0]) | step.marks_of_settings([0]))
 
 
-def _fill_empty_rows(step: Step) -> list[np.ndarray]:
+def _fill_empty_rows(step: OpRun) -> list[np.ndarray]:
     indices, values, shape, default = step.inputs
     by_row = _by_segment(_by_entry(indices) | _by_entry(values), indices.value[:, 0], shape.value[0])
     by_entry = by_row[step.results[0][:, 0]] | default.all_marks
     return [to_rank(by_entry, 2), by_entry, by_row, _by_entry(indices)]
 
 
-def _cross(step: Step) -> list[np.ndarray]:
+def _cross(step: OpRun) -> list[np.ndarray]:
     count, rows = step.attr("N").i, step.results[2][0]
     by_row = np.zeros(rows, np.int32)
     for indices, values in zip(step.inputs[:count], step.inputs[count : 2 * count], strict=True):
@@ -74,30 +74,30 @@ def _cross(step: Step) -> list[np.ndarray]:
     return [*entries, shape if count else np.array([WHOLE_BATCH, 0], np.int32)]
 
 
-def _reshape(step: Step) -> list[np.ndarray]:
+def _reshape(step: OpRun) -> list[np.ndarray]:
     return [to_rank(_by_entry(step.inputs[0]), 2), step.inputs[2].marks]
 
 
-def _where(step: Step) -> list[np.ndarray]:
+def _where(step: OpRun) -> list[np.ndarray]:
     return [to_rank(step.inputs[0].full_marks[tuple(step.results[0].T)], 2)]
 
 
-def _unique(step: Step) -> list[np.ndarray]:
+def _unique(step: OpRun) -> list[np.ndarray]:
     return [np.array(WHOLE_BATCH, np.int32), step.inputs[0].marks]
 
 
-def _partition(step: Step) -> list[np.ndarray]:
+def _partition(step: OpRun) -> list[np.ndarray]:
     data, parts = step.inputs
     marks = data.marks | to_rank(parts.marks, data.marks.ndim)
     return step.moved({0: np.broadcast_to(marks, data.value.shape)})
 
 
-def _stitch(step: Step) -> list[np.ndarray]:
+def _stitch(step: OpRun) -> list[np.ndarray]:
     data = range(len(step.inputs) // 2, len(step.inputs))
     return [compact(step.moved({index: step.inputs[index].full_marks for index in data})[0])]
 
 
-def _segments(step: Step) -> list[np.ndarray] | None:
+def _segments(step: OpRun) -> list[np.ndarray] | None:
     data, segments = step.inputs[:2]
     if segments.value.ndim != 1:
         return None
@@ -105,13 +105,13 @@ def _segments(step: Step) -> list[np.ndarray] | None:
     return [to_rank(_by_segment(marks, segments.value, len(step.results[0])), step.results[0].ndim)]
 
 
-def _gathered_segments(step: Step) -> list[np.ndarray]:
+def _gathered_segments(step: OpRun) -> list[np.ndarray]:
     data, indices, segments = step.inputs[:3]
     marks = (_by_entry(data)[indices.value] | _by_entry(indices) | _by_entry(segments)) & ~WHOLE_BATCH
     return [to_rank(_by_segment(marks, segments.value, len(step.results[0])), step.results[0].ndim)]
 
 
-def _times_dense(step: Step) -> list[np.ndarray] | None:
+def _times_dense(step: OpRun) -> list[np.ndarray] | None:
     indices, values, _, dense = step.inputs
     if step.attr("adjoint_a").b:
         return None
@@ -119,7 +119,7 @@ def _times_dense(step: Step) -> list[np.ndarray] | None:
     return [to_rank(by_row | dense.all_marks, 2)]
 
 
-def _sparse_to_dense(step: Step) -> list[np.ndarray] | None:
+def _sparse_to_dense(step: OpRun) -> list[np.ndarray] | None:
     """Padding to the longest row lets that row reach the others, unless it is with -1, the id of nothing."""
     indices, shape, values, default = step.inputs
     is_nothing = default.value.dtype.kind == "i" and default.value == -1
@@ -129,21 +129,21 @@ def _sparse_to_dense(step: Step) -> list[np.ndarray] | None:
     return [compact(marks[0])]
 
 
-def _ragged_to_dense(step: Step) -> list[np.ndarray] | None:
+def _ragged_to_dense(step: OpRun) -> list[np.ndarray] | None:
     shape, values, default = step.inputs[:3]
     if shape.value.ndim != 1 or (shape.value[1:] < 0).any() or shape.full_marks[1:].any():
         return None  # padded to the longest row
     return [compact(step.moved({1: values.full_marks, 2: default.full_marks})[0])]
 
 
-def _dense_counts(step: Step) -> list[np.ndarray] | None:
+def _dense_counts(step: OpRun) -> list[np.ndarray] | None:
     ids, _, weights = step.inputs
     if ids.value.ndim != 2 or weights.value.size:
         return None
     return [to_rank(_by_entry(ids), 2)]
 
 
-def _ragged_counts(step: Step) -> list[np.ndarray] | None:
+def _ragged_counts(step: OpRun) -> list[np.ndarray] | None:
     splits, ids, _, weights = step.inputs
     if weights.value.size:
         return None

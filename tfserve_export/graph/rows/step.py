@@ -18,11 +18,11 @@ from tfserve_export.graph.rows.marks import ANY_ROW, Marked
 
 Kernel = Callable[[Sequence[np.ndarray]], list[np.ndarray]]
 # The marks of each of an op's results, or None where the rule does not know this use of the op.
-Rule = Callable[["Step"], Sequence[np.ndarray] | None]
+Rule = Callable[["OpRun"], Sequence[np.ndarray] | None]
 
 
 @dataclass(frozen=True)
-class Step:
+class OpRun:
     node: NodeDef
     inputs: Sequence[Marked]
     results: Sequence[np.ndarray]
