@@ -1,8 +1,8 @@
 """What users stored with an earlier release still opens, and still means the same."""
 
-from dataclasses import replace
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np

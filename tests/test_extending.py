@@ -83,7 +83,12 @@ def test_an_input_and_a_head_are_exported_proved_and_compared(export):
     with pytest.raises(CheckFailed, match="the labels of answer are in another order"):
         export("labels.names=[dog,cat,fox]", "verify.compatible=true", **recipe)
     assert export(**result.config).signatures == result.signatures
-    assert "scores" in export("output=top_k", "output.given=logits", "name=switched", **recipe).signatures["serving_default"]["outputs"]
+    assert (
+        "scores"
+        in export("output=top_k", "output.given=logits", "name=switched", **recipe).signatures["serving_default"][
+            "outputs"
+        ]
+    )
 
 
 def test_a_head_from_their_own_config_folder(cli):

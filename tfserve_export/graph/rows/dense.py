@@ -5,7 +5,7 @@ from functools import partial, reduce
 import numpy as np
 
 from tfserve_export.graph.rows.marks import ANY_ROW, WHOLE_BATCH, compact, joined_along, to_rank
-from tfserve_export.graph.rows.step import Rule, OpRun
+from tfserve_export.graph.rows.step import OpRun, Rule
 
 _ELEMENTWISE = """
     Abs Acos Acosh Add AddN AddV2 Angle ApproximateEqual AsString Asin Asinh Atan Atan2 Atanh BesselI0e BesselI1e

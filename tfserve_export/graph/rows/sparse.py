@@ -4,7 +4,7 @@ import numpy as np
 
 from tfserve_export.graph.nodes import op_def, output_arguments
 from tfserve_export.graph.rows.marks import WHOLE_BATCH, Marked, compact, joined_along, to_rank
-from tfserve_export.graph.rows.step import Rule, OpRun
+from tfserve_export.graph.rows.step import OpRun, Rule
 
 _DENSE_SHAPE = np.array(WHOLE_BATCH, np.int32)  # the number of rows, and the length of the longest
 # The results, by their names in the op's definition, that list entries.
