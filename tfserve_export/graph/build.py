@@ -7,13 +7,13 @@ from functools import lru_cache
 from typing import Any
 
 import tensorflow as tf
-from tensorflow.python.framework.function import Defun
 
 from tfserve_export.core.tensors import Port, Spec
 from tfserve_export.graph.graph import Graph
 from tfserve_export.graph.inline import paste, scope_frame
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.nodes import as_shape, in_scope
+from tfserve_export.graph.tensorflow_internals import function_named_by_content
 
 v1 = tf.compat.v1
 Tensors = dict[str, tf.Tensor]
@@ -47,9 +47,8 @@ def _function(name: str, build: Callable[[tf.Tensor], tf.Tensor], dtype: tf.DTyp
         inner.set_shape(shape)
         return build(inner)
 
-    # Unlike tf.function, Defun names a function after its content: the same in every run, and never a source's name.
     body.__name__ = name
-    return Defun(dtype, noinline=True)(body)
+    return function_named_by_content(body, dtype)
 
 
 def placeholders(specs: Mapping[str, Spec]) -> Tensors:

@@ -10,9 +10,9 @@ from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tensorflow.core.framework.op_def_pb2 import OpDef
-from tensorflow.python.framework import op_def_registry  # has no public name
 
 from tfserve_export.core.tensors import Shape
+from tfserve_export.graph.tensorflow_internals import registered_op
 
 
 def node_name(tensor: str) -> str:
@@ -42,7 +42,7 @@ def control_inputs(node: NodeDef) -> list[str]:
 
 @cache
 def op_def(op: str) -> OpDef | None:
-    return op_def_registry.get(op)
+    return registered_op(op)
 
 
 def make_node(name: str, op: str, *inputs: str, **attrs: Any) -> NodeDef:

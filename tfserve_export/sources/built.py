@@ -15,9 +15,10 @@ from tfserve_export.graph.graph import Graph
 from tfserve_export.graph.inline import inline_calls
 from tfserve_export.graph.nodes import as_shape, attr
 from tfserve_export.graph.screen import VARIABLES
+from tfserve_export.sources.keras_internals import keras_2_left_as_it_is
 from tfserve_export.sources.layer_list import LayerBuilder
-from tfserve_export.sources.source import Endpoints, SavedAs, Source
-from tfserve_export.sources.user_callable import call_target, keras_2_left_as_it_is
+from tfserve_export.sources.source import Endpoints, Original, SavedAs, SavedVariables, Source
+from tfserve_export.sources.user_callable import call_target
 from tfserve_export.sources.user_code import UserCode
 from tfserve_export.sources.written_for import first_that_runs, readings_of_checkpoint
 
@@ -49,7 +50,7 @@ def _built(weights: Source, model: ModelSection, given: InputSection, policy: Re
         graph = build(given.model_copy(update={"image_size": (side, side)}), rows).graph
         return {node.name: as_shape(attr(node, "shape").shape) for node in graph.of_type(*VARIABLES)}
 
-    return replace(source, shapes_at=shapes_at)
+    return replace(source, variables=replace(source.variables, shapes_at=shapes_at))
 
 
 def _build(
@@ -73,14 +74,14 @@ def _build(
     endpoints = Endpoints({alias: tensor.name for alias, tensor in inputs.items()}, outputs)
     saved_as = {node: SavedAs(name) for node, name in names.items()}
     return Source(
-        weights.location,
-        weights.format,
-        graph,
-        weights.store,
-        {"recipe": endpoints},
-        saved_as=saved_as,
-        trainable=trainable,
-        graph_description="the architecture in the recipe does",
+        location=weights.location,
+        format=weights.format,
+        graph=graph,
+        store=weights.store,
+        signatures={"recipe": endpoints},
+        original=Original(description="the architecture in the recipe does"),
+        variables=SavedVariables(saved_as=saved_as, trainable=trainable),
+        has_been_served=weights.has_been_served,
     )
 
 

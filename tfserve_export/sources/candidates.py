@@ -90,7 +90,7 @@ def _estimator_predictions(graph: Graph) -> list[str]:
 
 
 def _loose_ends(graph: Graph, forward: set[str]) -> list[str]:
-    """In a graph without training, what nothing else reads and whose values follow from weights."""
+    """Find the outputs of a graph without training: what nothing reads, and whose values follow from weights."""
     consumers = graph.consumers()
     layers = [node.name for node in graph.of_type(*_HEAVY) if node.name in forward]
     float_layers = [name for name in layers if graph.dtype(name).is_floating]
@@ -106,7 +106,7 @@ def _loose_ends(graph: Graph, forward: set[str]) -> list[str]:
 
 
 def _trained_outputs(graph: Graph, forward: set[str]) -> list[str]:
-    """In a training graph, where the chain after each last weighted op ends, before it meets the loss."""
+    """Find the outputs of a training graph: where the chain after each last weighted op ends, before the loss."""
     consumers, ends = graph.consumers(), []
     for last in _last_weighted(graph, forward):
         new_data = forward - graph.ancestors([last.name])

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
 from tfserve_export.core.errors import InputError
+from tfserve_export.core.paths import read_text
 from tfserve_export.core.phrases import listing
 from tfserve_export.core.questions import OpenQuestions, Question
 
@@ -33,7 +34,8 @@ class Checkpoint:
 
     def missing_files(self) -> list[str]:
         matches = filter(None, (_PART.fullmatch(file.name) for file in self.files))
-        shards = max((int(match["shards"]) for match in matches if match["shards"]), default=int(self.is_v2))
+        fewest = 1 if self.is_v2 else 0  # a V1 checkpoint may be one file without a shard number
+        shards = max((int(match["shards"]) for match in matches if match["shards"]), default=fewest)
         endings = [f"-{shard:05}-of-{shards:05}" for shard in range(shards)]
         if self.is_v2:
             endings = [*(f".data{ending}" for ending in endings), ".index"]
@@ -47,11 +49,13 @@ def prefix_of(file: Path) -> Path:
 
 
 def find_checkpoints(folder: Path) -> list[Checkpoint]:
-    """Oldest first."""
+    """The checkpoints in a folder, the oldest first."""
+    if not folder.is_dir():
+        return []
     groups: dict[Path, list[Path]] = {}
-    for file in sorted(folder.iterdir()) if folder.is_dir() else ():
+    for file in sorted(folder.iterdir()):
         is_part = prefix_of(file) != file and file.suffix != ".meta"
-        if file.is_file() and (is_part or _is_v1_file(file)):
+        if file.is_file() and (is_part or is_v1_file(file)):
             groups.setdefault(prefix_of(file), []).append(file)
     found = [Checkpoint(prefix, tuple(files)) for prefix, files in groups.items()]
     return sorted(found, key=lambda each: (each.step or 0, each.files[0].stat().st_mtime))
@@ -60,14 +64,17 @@ def find_checkpoints(folder: Path) -> list[Checkpoint]:
 def choose(found: list[Checkpoint], step: str | int, notes: list[str]) -> Checkpoint:
     folder = found[0].prefix.parent
     if isinstance(step, int):
-        if matching := [each for each in found if each.step == step]:
+        matching = [each for each in found if each.step == step]
+        if matching:
             return matching[-1]
         steps = listing((each.step for each in found if each.step is not None), 20)
         raise InputError(f"restore.step: {folder} has no checkpoint of step {step}. Its steps: {steps}.")
     stated = _stated_latest(folder)
-    if named := [each for each in found if each.prefix.name == stated]:
+    named = [each for each in found if each.prefix.name == stated]
+    if named:
         return named[0]
-    if len(level := [each for each in found if each.step == found[-1].step]) > 1:
+    level = [each for each in found if each.step == found[-1].step]
+    if len(level) > 1:
         seen = f"{folder} holds several checkpoints, and neither their steps nor a state file says which is the latest."
         readings = {str(each.prefix): f"to serve {each.prefix.name}" for each in level}
         raise OpenQuestions([Question("source", seen, readings)])
@@ -77,7 +84,7 @@ def choose(found: list[Checkpoint], step: str | int, notes: list[str]) -> Checkp
 
 
 def graph_beside(checkpoint: Checkpoint) -> Path | None:
-    """Its own .meta, else another step's (trainers often write just one), else the graph.pbtxt of an Estimator."""
+    """Find a checkpoint's graph: its own .meta, else another step's, else the graph.pbtxt of an Estimator."""
     folder, name = checkpoint.prefix.parent, checkpoint.prefix.name
     family = re.compile(re.escape(re.sub(r"-\d+$", "", name)) + r"(-\d+)?\.meta")
     others = sorted((file for file in folder.iterdir() if family.fullmatch(file.name)), reverse=True)
@@ -85,8 +92,8 @@ def graph_beside(checkpoint: Checkpoint) -> Path | None:
     return next((file for file in candidates if file.is_file()), None)
 
 
-def _is_v1_file(file: Path) -> bool:
-    """By its name too, so that a damaged one is reported as damaged."""
+def is_v1_file(file: Path) -> bool:
+    """Whether it is a checkpoint in one file. Its name counts too, so that a damaged one is reported as damaged."""
     if re.search(r"\.ckpt(-\d+)?$", file.name) or file.with_name(f"{file.name}.meta").exists():
         return True
     with file.open("rb") as stream:
@@ -96,7 +103,12 @@ def _is_v1_file(file: Path) -> bool:
 
 def _stated_latest(folder: Path) -> str | None:
     state = folder / "checkpoint"
-    text = state.read_text(encoding="utf-8-sig", errors="replace") if state.is_file() else ""
+    if not state.is_file():
+        return None
+    try:
+        text = read_text(state)
+    except InputError as cause:
+        raise InputError(f"{cause} Or name one checkpoint by its prefix, or with restore.step.") from cause
     match = re.search(r'^model_checkpoint_path:\s*"(.+)"', text, re.MULTILINE)
     # Only the last part is used, as the folders are those of the machine that trained it.
     return PureWindowsPath(match[1]).name.partition("-?????")[0] if match else None

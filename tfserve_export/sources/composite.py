@@ -55,7 +55,8 @@ def add_dense_ports(graph: Graph, meta: MetaGraphDef, signature: SignatureDef) -
                 "Cut the graph after it with model.inputs, or save the model with dense inputs."
             )
     for alias, info in sorted(signature.outputs.items()):
-        if isinstance(port := _port(info), str):
+        port = _port(info)
+        if isinstance(port, str):
             ports.outputs[alias] = port
         elif len(port.parts) == _PARTS.get(port.kind):
             ports.outputs[alias] = _padded_output(graph, alias, port)
@@ -94,7 +95,9 @@ def _inputs(infos: Mapping[str, TensorInfo], meta: MetaGraphDef) -> dict[str, st
     signatures = (each.canonicalized_input_signature for each in meta.object_graph_def.concrete_functions.values())
     specs = [spec for signature in signatures for spec in _composite_specs(signature)]
     for alias in list(ports):
-        for spec in specs if alias in ports else ():
+        if alias not in ports:  # it was a part of an earlier input
+            continue
+        for spec in specs:
             kind, shape, state = _KINDS[spec.type_spec_class], _dense_shape(spec), spec.type_state.tuple_value.values
             count = 3 if kind == "sparse" else 1 + state[2].int64_value
             names = [alias, *(f"{alias}_{index}" for index in range(1, count))]
@@ -130,7 +133,7 @@ def _dense_shape(spec: TypeSpecProto) -> Shape | None:
 def _add_input(graph: Graph, alias: str, port: Composite, ports: DensePorts) -> None:
     """Sparse numbers in columns of their own are sent as a matrix. Anything else is a list, sent with its length."""
     assert port.shape
-    dtype = graph.dtype(port.parts[port.kind == "sparse"])
+    dtype = graph.dtype(port.parts[1] if port.kind == "sparse" else port.parts[0])
     holds_counts = dtype != tf.string and port.shape[1] is not None and not _looks_up_ids(graph)
     is_matrix = port.kind == "sparse" and (dtype.is_floating or holds_counts)
     specs = {alias: Spec(dtype.name, (None, *port.shape[1:]))}

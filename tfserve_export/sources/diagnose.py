@@ -144,7 +144,8 @@ class _Explainer:
         if len(variable.shape or ()) == 4 and not position:
             return f"The model was trained on {theirs} channels: set input.channels={theirs}."
         image_size = given.image_size if isinstance(given, ImageSettings) else None
-        if image_size and (sizes := self._fitting_sizes(variable, image_size, theirs / ours)):
+        sizes = self._fitting_sizes(variable, image_size, theirs / ours) if image_size else []
+        if sizes:
             span = f" (so does any from {sizes[0]} to {sizes[-1]}; use the one from training)" if len(sizes) > 1 else ""
             roundest = max(sizes, key=lambda size: size & -size)
             return f"The image size differs from training: input.image_size={roundest} fits{span}."
@@ -159,7 +160,7 @@ class _Explainer:
 
     def _fitting_sizes(self, variable: ModelVariable, size: tuple[int, int], ratio: float) -> list[int]:
         estimate = round(math.sqrt(size[0] * size[1] * ratio))
-        shapes_at = self._source.shapes_at
+        shapes_at = self._source.variables.shapes_at
         saved = self.saved.get(variable.name) or self.saved.get(variable.name + self._policy.ema_suffix)
 
         def fits(side: int) -> bool:
@@ -184,9 +185,11 @@ class _Explainer:
         bare = [name.removeprefix(prefix) for name in self._absent]
         if self._usual(prefix for name in bare if name in self.saved):
             return f"The checkpoint has them without {prefix} in front: remove restore.prefix."
-        if scope := self._usual(_scope_of(name, absent) for absent in bare for name in self.saved):
+        scope = self._usual(_scope_of(name, absent) for absent in bare for name in self.saved)
+        if scope:
             return f"The checkpoint has them under the scope prefix {scope}: set restore.prefix={scope}"
-        if scope := self._usual(_scope_of(absent, name) for absent in self._absent for name in self.saved):
+        scope = self._usual(_scope_of(absent, name) for absent in self._absent for name in self.saved)
+        if scope:
             rename = yaml_text({scope: ""})
             return f"The checkpoint has them without the scope prefix {scope}: set restore.rename: {rename}"
         return ""

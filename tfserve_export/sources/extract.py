@@ -34,6 +34,10 @@ from tfserve_export.sources.tables import with_assets_embedded, with_tables_fill
 from tfserve_export.sources.variables import with_initial_values, with_variables_initialized
 
 _MOST_CHOICES = 64
+_GRAPH_REMEDY = (
+    "holds weights but no graph (no .meta file). Give the architecture in model.layers "
+    "or model._target_; `tfserve-export init` starts such a recipe."
+)
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,7 @@ class Extract:
 
 
 def extract(source: Source, model: ModelSection, given: InputSection, output: HeadSection) -> Extract:
+    """Cut out the part that the recipe asks for, with its training switches bound and its tables filled."""
     constants = {
         source.tensor("model.constants", name, model.signature): value for name, value in model.constants.items()
     }
@@ -59,7 +64,7 @@ def extract(source: Source, model: ModelSection, given: InputSection, output: He
     whole = source.signature(model.signature).outputs
     network, updates = cut_with_updates(source.graph, endpoints.inputs, endpoints.outputs, whole)
     _refuse_stand_ins(source, network)
-    network.repairs = source.location.notes + notes
+    network.repairs = [*source.location.notes, *notes]
     if not model.is_built:
         network.repairs += _describe_pruned(source, network)
         network = _with_given_shapes(network, given, model)
@@ -77,16 +82,16 @@ def extract(source: Source, model: ModelSection, given: InputSection, output: He
     live = with_branches_resolved(network)
     network, state = with_state_as_values(network, _without_seeded_draws(live, constants), model)
     network = with_assets_embedded(network, live, source.graph, source.asset)
-    network = with_initial_values(network, source.graph, source.init_ops, source.saved_as)
+    network = with_initial_values(network, source.graph, source.startup.init_ops, source.variables.saved_as)
     network = with_tables_filled(network, live, source.graph, source.asset)
     live = _screened(without_disabled_dropout(with_branches_resolved(network)), constants)
     inputs = {alias: tensor for alias, tensor in endpoints.inputs.items() if alias not in stated}
     constants |= {endpoints.inputs[alias]: value for alias, value in stated.items()}
     return Extract(
-        network,
-        live,
-        Endpoints(inputs, endpoints.outputs),
-        constants,
+        network=network,
+        live=live,
+        endpoints=Endpoints(inputs, endpoints.outputs),
+        constants=constants,
         findings=list(endpoints.findings),
         questions=questions,
         state=state,
@@ -98,16 +103,8 @@ def extract(source: Source, model: ModelSection, given: InputSection, output: He
 def _endpoints(source: Source, model: ModelSection, constants: dict[str, Any]) -> tuple[Endpoints, list[str]]:
     """What the recipe names, else what the file states, else what the graph leaves no doubt about. With notes."""
     notes = []
-    if not source.graph.nodes and source.location.kind == "Keras file":
-        raise InputError(
-            f"{source.location.path} holds weights but no architecture. Put the file from model.to_json() beside it "
-            "or name it in model.architecture, or give the architecture in model._target_ or model.layers."
-        )
     if not source.graph.nodes:
-        raise InputError(
-            f"{source.location.path} holds weights but no graph (no .meta file). Give the architecture in model.layers "
-            "or model._target_; `tfserve-export init` starts such a recipe."
-        )
+        raise InputError(f"{source.location.path} {source.graph_remedy or _GRAPH_REMEDY}")
     if model.signature and model.signature not in source.signatures:
         raise InputError(
             f"model.signature: the source has no signature {model.signature}. It has: {listing(source.signatures)}."
@@ -121,7 +118,7 @@ def _endpoints(source: Source, model: ModelSection, constants: dict[str, Any]) -
     inputs = {alias: source.tensor("model.inputs", name, key) for alias, name in model.inputs.items()}
     outputs = {alias: source.tensor("model.outputs", name, key) for alias, name in model.outputs.items()}
     outputs = outputs or stated.outputs
-    if inputs and source.layer_calls:
+    if inputs and source.layers.calls:
         inputs, outputs = _calls_that_connect(source, model, inputs, outputs)
     if len(set(inputs.values())) < len(inputs):
         raise InputError(f"model.inputs names one tensor twice: {yaml_text(model.inputs)}.")
@@ -134,7 +131,8 @@ def _endpoints(source: Source, model: ModelSection, constants: dict[str, Any]) -
         inputs = usable or aliases_for(needs_of(source.graph, outputs.values())[0], "x")
     for alias, tensor in list(inputs.items()):  # padded rows mean nothing without their lengths
         own = next((name for name, each in stated.inputs.items() if each == tensor), "")
-        if stated.findings and (lengths := stated.inputs.get(own + LENGTHS)) and lengths not in inputs.values():
+        lengths = stated.inputs.get(own + LENGTHS)
+        if stated.findings and lengths and lengths not in inputs.values():
             inputs[alias + LENGTHS] = lengths
     inputs = {alias: tensor for alias, tensor in inputs.items() if tensor not in constants}
     return Endpoints(inputs, outputs, findings=stated.findings), notes
@@ -147,7 +145,7 @@ def _calls_that_connect(
     graph = source.graph
 
     def options(names: dict[str, str], alias: str, tensor: str) -> list[str]:
-        return list(dict.fromkeys([tensor, *reversed(source.layer_calls.get(names.get(alias, ""), []))]))
+        return list(dict.fromkeys([tensor, *reversed(source.layers.calls.get(names.get(alias, ""), []))]))
 
     def lacks_an_input(fed: tuple[str, ...], tensor: str) -> bool:
         stop = set(map(node_name, fed))
@@ -168,9 +166,9 @@ def _on_layers_with_several_outputs(source: Source, model: ModelSection) -> list
     sides = {"inputs": (model.inputs, signature.inputs), "outputs": (model.outputs, signature.outputs)}
     for side, (named, ports) in sides.items():
         for alias, layer in named.items():
-            outputs = [name for name in source.layer_calls if name.rpartition(":")[0] == layer]
-            if len(outputs) > 1 and layer not in ports and layer not in source.main_output_first:
-                readings = {name: f"from {source.graph.origin(source.layer_calls[name][-1])}" for name in outputs}
+            outputs = [name for name in source.layers.calls if name.rpartition(":")[0] == layer]
+            if len(outputs) > 1 and layer not in ports and layer not in source.layers.main_output_first:
+                readings = {name: f"from {source.graph.origin(source.layers.calls[name][-1])}" for name in outputs}
                 seen = f"The layer {layer} has {len(outputs)} outputs."
                 questions.append(Question(f"model.{side}.{alias}", seen, readings))
     return questions
@@ -178,9 +176,12 @@ def _on_layers_with_several_outputs(source: Source, model: ModelSection) -> list
 
 def _refuse_stand_ins(source: Source, network: Network) -> None:
     """A Lambda that the recipe does not state may be cut off, but not served."""
-    if reached := [
-        name for name, calls in source.unstated.items() if not calls or any(map(network.__contains__, calls))
-    ]:
+    reached = []
+    for name in source.layers.unstated:
+        calls = source.layers.calls.get(name)
+        if not calls or any(call in network for call in calls):
+            reached.append(name)
+    if reached:
         raise NeedsCode(reached, {})
 
 
@@ -205,7 +206,8 @@ def _describe_pruned(source: Source, network: Network) -> list[str]:
 
 
 def _with_given_shapes(network: Network, given: InputSection, model: ModelSection) -> Network:
-    if (shapes := given.shape) is None:
+    shapes = given.shape
+    if shapes is None:
         return network
     network = network.copy()
     by_alias = shapes if isinstance(shapes, dict) else dict.fromkeys(network.inputs, shapes)
@@ -219,7 +221,7 @@ def _with_given_shapes(network: Network, given: InputSection, model: ModelSectio
 
 
 def _stated_switches(network: Network, switches: dict[str, Any]) -> dict[str, Any]:
-    """By alias. A signature may list keep_prob among its inputs, and no client should have to send it."""
+    """The training switches among the inputs, by alias. No client should have to send a keep_prob."""
     return {alias: switches[port.tensor] for alias, port in network.inputs.items() if port.tensor in switches}
 
 
@@ -239,8 +241,9 @@ def _on_switches_known_by_name(network: Network, stated: dict[str, Any]) -> list
 
 
 def _saved_switches(network: Network, switches: dict[str, Any], source: Source) -> dict[str, Any]:
-    """By tensor. A switch may be a variable, as in TFLearn, and have been saved with its value for inference."""
-    if (store := source.store) is None:
+    """The switches that are variables, as in TFLearn, and were saved with their value for inference. By tensor."""
+    store = source.store
+    if store is None:
         return {}
     saved = (tensor for tensor in switches if tensor in network and node_name(tensor) in store.shapes)
     return {tensor: switches[tensor] for tensor in saved if store.read(node_name(tensor), "") == switches[tensor]}
@@ -286,7 +289,8 @@ def _require_fed(network: Network, endpoints: Endpoints, constants: dict[str, An
 def _without_seeded_draws(network: Network, constants: dict[str, Any]) -> Network:
     """Idle dropout is removed, and any other draw from a moving seed refused: it would pass for state, or a weight."""
     network = without_disabled_dropout(network)
-    if draws := draws_from_a_moving_seed(network):
+    draws = draws_from_a_moving_seed(network)
+    if draws:
         raise CheckFailed([_randomness(network, draws, constants)])
     return network
 
@@ -295,7 +299,8 @@ def _screened(network: Network, constants: dict[str, Any]) -> Network:
     """The part that runs once updates are gone, if it is safe and gives the same answer each time."""
     live = without_updates(network)
     findings = refusals(live, live.nodes) + refusals(live.setup, live.setup.nodes, live.assets)
-    if draws := stateful_draws(live):
+    draws = stateful_draws(live)
+    if draws:
         findings.append(_randomness(live, draws, constants))
     if findings:
         raise CheckFailed(findings)

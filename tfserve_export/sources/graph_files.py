@@ -1,4 +1,4 @@
-"""Read a SavedModel, a checkpoint with its graph, a session bundle or a frozen graph."""
+"""What the formats that hold a TensorFlow graph have in common."""
 
 from pathlib import Path
 
@@ -7,74 +7,79 @@ from tensorflow.core.framework.graph_pb2 import GraphDef
 from tensorflow.core.framework.variable_pb2 import VariableDef
 from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 
-from tfserve_export.graph.files import collection, declared_assets, init_ops, read_meta_graphs, read_proto, whole_graph
+from tfserve_export.graph.files import collection, declared_assets, init_ops, read_proto, whole_graph
 from tfserve_export.graph.graph import Graph
 from tfserve_export.graph.inline import inline_calls
-from tfserve_export.graph.nodes import attr, canonical, node_name, output_index
+from tfserve_export.graph.nodes import attr, node_name, output_index
 from tfserve_export.graph.screen import VARIABLES
-from tfserve_export.sources.keras.metadata import saved_losses
-from tfserve_export.sources.locate import Location
+from tfserve_export.sources.location import Location
 from tfserve_export.sources.signatures import bundle_assets, stated_signatures
-from tfserve_export.sources.source import SavedAs, Source
+from tfserve_export.sources.source import Original, SavedAs, SavedVariables, Source, Startup
 from tfserve_export.sources.spelling import respelled
 from tfserve_export.sources.store import Store
 
+_KEYS, _VALUES = 1, 2  # the inputs of a LookupTableImport op
 
-def read_graph_source(location: Location, store: Store | None) -> Source:
+
+def graph_source(location: Location, format_name: str, meta: MetaGraphDef, store: Store | None) -> Source:
+    """Make a source of a saved graph. Where `meta` is empty, the graph is the location's bare GraphDef."""
     assert location.graph_file
-    meta = _meta_graph(location, location.graph_file)
     proto = meta.graph_def if meta.HasField("graph_def") else read_proto(location.graph_file, GraphDef)
-    signatures, as_saved = stated_signatures(meta, whole_graph(proto, location.graph_file))
+    stated, as_saved = stated_signatures(meta, whole_graph(proto, location.graph_file))
     graph = respelled(as_saved)
     if graph.functions:
         inline_calls(graph, graph.nodes)
-    is_bundle = "serving_signatures" in meta.collection_def
-    source = Source(
-        location,
-        "session bundle" if is_bundle else location.kind,
-        graph,
-        store,
-        {key: each for key, each in signatures.items() if all(map(graph.__contains__, each.tensors))},
+    signatures = {key: each for key, each in stated.items() if all(tensor in graph for tensor in each.tensors)}
+    startup = Startup(
         init_ops=[op for op in init_ops(meta) + collection(meta, "serving_init_op") if op in graph],
         assets=declared_assets(meta) | bundle_assets(meta),
-        graph_as_saved=as_saved,
     )
-    if meta.saver_def.restore_op_name in graph:
-        _follow_saver(source, meta.saver_def.restore_op_name)
-        if location.kind == "SavedModel" and store:
-            source.restore_op = node_name(meta.saver_def.restore_op_name)
-            source.filename_tensor = canonical(meta.saver_def.filename_tensor_name)
-            source.graph_description = "its own graph, restored by its own ops, does"
-    source.trainable = _trainable(meta, source)
-    if location.kind == "SavedModel":
-        source.losses = saved_losses(location.folder, meta, graph, source.signatures.values())
-    return source
+    saved_as = _follow_saver(graph, meta.saver_def.restore_op_name, store)
+    return Source(
+        location=location,
+        format="session bundle" if is_session_bundle(meta) else format_name,
+        graph=graph,
+        store=store,
+        signatures=signatures,
+        variables=SavedVariables(saved_as=saved_as, trainable=_trainable(meta, store, saved_as)),
+        startup=startup,
+        original=Original(graph=as_saved),
+    )
 
 
-def _meta_graph(location: Location, file: Path) -> MetaGraphDef:
-    """Empty where the file is a bare GraphDef."""
-    if location.kind == "SavedModel":
-        # The plainest graph for serving, where there is one.
-        return min(
-            read_meta_graphs(file),
-            key=lambda meta: ("serve" not in meta.meta_info_def.tags, len(meta.meta_info_def.tags)),
-        )
+def meta_graph_in(file: Path) -> MetaGraphDef:
+    """Read a .meta file. A bare GraphDef gives an empty one."""
     return read_proto(file, MetaGraphDef) if file.suffix == ".meta" else MetaGraphDef()
 
 
-def _follow_saver(source: Source, restore_op: str) -> None:
-    """Learn from the graph's own restore ops under which name each variable, and each mutable table, was saved."""
-    graph = source.graph
-    for node in map(graph.__getitem__, graph.ancestors([restore_op])):
-        if node.op in ("Assign", "AssignVariableOp") and (saved := _restored_from(graph, node.input[1])):
+def is_session_bundle(meta: MetaGraphDef) -> bool:
+    return "serving_signatures" in meta.collection_def
+
+
+def _follow_saver(graph: Graph, restore_op: str, store: Store | None) -> dict[str, SavedAs]:
+    """Learn from the graph's own restore ops under which name each variable was saved, and fill its mutable tables."""
+    if restore_op not in graph:
+        return {}
+    saved_as = {}
+    for name in graph.ancestors([restore_op]):
+        node = graph[name]
+        if node.op in ("Assign", "AssignVariableOp"):
+            saved = _restored_from(graph, node.input[1])
             variable = graph[graph.origin(node.input[0])]
-            if variable.op in VARIABLES:
-                source.saved_as[variable.name] = saved
-        elif node.op.startswith("LookupTableImport") and source.store:
-            for index in (1, 2):
-                if (saved := _restored_from(graph, node.input[index])) and saved.name in source.store.shapes:
-                    entries = graph.add_const(saved.name, source.store.read(saved.name, ""))
-                    graph.edit(node.name).input[index] = _with_rank_hidden(graph, entries) if index == 1 else entries
+            if saved and variable.op in VARIABLES:
+                saved_as[variable.name] = saved
+        elif node.op.startswith("LookupTableImport") and store:
+            _put_saved_entries(graph, name, store)
+    return saved_as
+
+
+def _put_saved_entries(graph: Graph, table_import: str, store: Store) -> None:
+    """Give the op that restores a table its keys and values as constants."""
+    for index in (_KEYS, _VALUES):
+        saved = _restored_from(graph, graph[table_import].input[index])
+        if saved and saved.name in store.shapes:
+            entries = graph.add_const(saved.name, store.read(saved.name, ""))
+            graph.edit(table_import).input[index] = _with_rank_hidden(graph, entries) if index == _KEYS else entries
 
 
 def _with_rank_hidden(graph: Graph, keys: str) -> str:
@@ -95,15 +100,15 @@ def _restored_from(graph: Graph, tensor: str) -> SavedAs | None:
     return SavedAs(*texts) if len(texts) == len(values) else None
 
 
-def _trainable(meta: MetaGraphDef, source: Source) -> set[str] | None:
-    if meta.object_graph_def.nodes and source.store and source.store.objects:
+def _trainable(meta: MetaGraphDef, store: Store | None, saved_as: dict[str, SavedAs]) -> set[str] | None:
+    if meta.object_graph_def.nodes and store and store.objects:
         keys = {
             attribute.checkpoint_key
-            for saved, tracked in zip(meta.object_graph_def.nodes, source.store.objects, strict=False)
+            for saved, tracked in zip(meta.object_graph_def.nodes, store.objects, strict=False)
             for attribute in tracked.attributes
             if saved.variable.trainable
         }
-        return {node for node, saved in source.saved_as.items() if saved.name in keys}
+        return {node for node, saved in saved_as.items() if saved.name in keys}
     entries = collection(meta, "trainable_variables")
     names = (each if isinstance(each, str) else VariableDef.FromString(each).variable_name for each in entries)
     return set(map(node_name, names)) or None

@@ -34,30 +34,30 @@ _NUDGE_GROUPS = 16
 
 
 def graph_references(source: Source, selection: Selection) -> Iterator[Reference]:
-    """The one with the fewest edits first."""
+    """The references that run the source's own graph, the one with the fewest edits first."""
     tensors = [*selection.inputs.values(), *selection.outputs.values(), *selection.constants, *selection.updates]
-    if source.graph_as_saved and all(tensor in source.graph_as_saved for tensor in tensors):
-        yield GraphReference(source, source.graph_as_saved, selection, restores_itself=bool(source.restore_op))
+    if source.original.graph and all(tensor in source.original.graph for tensor in tensors):
+        yield GraphReference(source, source.original.graph, selection, restores_itself=bool(source.original.restore_op))
     yield GraphReference(source, source.graph, selection, restores_itself=False)
 
 
 class GraphReference(Reference):
     def __init__(self, source: Source, graph: Graph, selection: Selection, *, restores_itself: bool) -> None:
-        self.description = source.graph_description
+        self.description = source.original.description
         self.edits: list[str] = []
-        if source.graph_as_saved and graph is not source.graph_as_saved:
+        if source.original.graph and graph is not source.original.graph:
             self.edits.append("its functions were inlined, and its ops given today's names")
         self._graph = graph.copy()
         self._inputs, self._outputs = self._bind(source, selection)
         self._updates, self._carried = list(selection.updates), selection.carried
         self._disarm_updates(selection.must_be_written)
         needed = self._running_nodes()
-        self._loaders = [op for op in source.init_ops if op in graph]
-        self._restore_op = source.restore_op if restores_itself else None
+        self._loaders = [op for op in source.startup.init_ops if op in graph]
+        self._restore_op = source.original.restore_op if restores_itself else None
         self._checkpoint = source.location.checkpoint
         self._filename = None
         if restores_itself:
-            (self._filename,) = self._feeds_in_place_of({source.filename_tensor: tf.string}).values()
+            (self._filename,) = self._feeds_in_place_of({source.original.filename_tensor: tf.string}).values()
         else:
             self._loaders += _table_fillers(self._graph, needed)
         self._prune()
@@ -114,8 +114,10 @@ class GraphReference(Reference):
             value = np.array(
                 given, source.graph.dtype(tensor).as_numpy_dtype if graph.output_types(node) else "float32"
             )
-            if node.op.startswith("Placeholder") and (shape := tf.TensorShape(attr(node, "shape").shape)):
-                value = np.full(shape.as_list(), value) if shape.is_fully_defined() and shape.rank else value
+            if node.op.startswith("Placeholder"):
+                shape = tf.TensorShape(attr(node, "shape").shape)
+                if shape.is_fully_defined() and shape.rank:
+                    value = np.full(shape.as_list(), value)
             moves[tensor] = graph.add_const("constant", value, *control_inputs(node))
             graph.reroute({tensor: moves[tensor]})
         outputs = {alias: moves.get(tensor, tensor) for alias, tensor in selection.outputs.items()}
@@ -161,13 +163,17 @@ class GraphReference(Reference):
         """Point the graph at the model's own copies of the files that it reads. Returns the tensors that name them."""
         graph, own = self._graph, set(filter(None, [self._filename]))
         readers = (node for node in graph.of_type(*FILE_READERS) if not node.op.startswith("Restore"))
-        for tensor in {*source.assets, *(path_source(source.graph, source.graph[node.name]) for node in readers)}:
+        for tensor in {
+            *source.startup.assets,
+            *(path_source(source.graph, source.graph[node.name]) for node in readers),
+        }:
             try:
                 file = source.asset(tensor) if tensor in graph else None
             except InputError:  # the export does without it; if this graph cannot, the screen says so
                 continue
             if file:
-                own.add(path := graph.add_const("file", np.array(str(file).encode(), object)))
+                path = graph.add_const("file", np.array(str(file).encode(), object))
+                own.add(path)
                 graph.reroute({tensor: path})
         return own
 
@@ -182,7 +188,7 @@ class GraphReference(Reference):
         """How to read the variables that the graph's own restore would not give the value that the recipe asks for."""
         keys = {name: key for name, key in selection.keys.items() if name in self._variables}
         others = {name: key for name, key in keys.items() if key != source.own_key(name)}
-        if others and source.graph_as_saved:
+        if others and source.original.graph:
             self.edits.append(f"{counted(len(others), 'variable')} took the value that restore chose")
         return {name: _reader(source, name, key) for name, key in (others if self._restore_op else keys).items()}
 
@@ -209,11 +215,12 @@ class GraphReference(Reference):
         """Every node counts, whether or not anything waits for it: a function may run all of its own."""
         inlined = self._graph.copy()
         inline_calls(inlined, self._graph.nodes)
-        if refused := refusals(inlined, inlined.nodes, self._own_files):
+        refused = refusals(inlined, inlined.nodes, self._own_files)
+        if refused:
             raise ValueError(refused[0].message)
 
     def _for_this_machine(self) -> GraphDef:
-        """Without device pins, recorded shapes and demands for XLA, none of which says what it computes."""
+        """The graph without device pins, recorded shapes and demands for XLA, which do not say what it computes."""
         proto = self._graph.to_proto()
         for node in all_nodes(proto):
             node.device = ""
@@ -254,7 +261,7 @@ class _Variables:
         return {name: as_array(value).copy() for name, value in values.items()}
 
     def nudge(self, session: Any, nudge: Nudge) -> None:
-        """In a few groups: each value is copied thrice on its way, and each new run of a session is slow to set up."""
+        """Nudge every variable, in a few groups: values are copied on their way, and each new run is slow to set up."""
         names = list(self._reads)
         size = len(names) // _NUDGE_GROUPS or 1
         for start in range(0, len(names), size):
@@ -268,7 +275,7 @@ class _Variables:
 
 def _reader(source: Source, node: str, key: str) -> Callable[[], np.ndarray]:
     assert source.store
-    read, part = source.store.read, source.saved_as.get(node, SavedAs(node)).part
+    read, part = source.store.read, source.variables.saved_as.get(node, SavedAs(node)).part
     dtype = tf.as_dtype(attr(source.graph[node], "dtype").type).as_numpy_dtype
     return lambda: read(key, part).astype(dtype, copy=False)
 

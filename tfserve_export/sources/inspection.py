@@ -14,9 +14,9 @@ from tfserve_export.graph.graph import Graph
 from tfserve_export.graph.screen import refusals
 from tfserve_export.passes.repair.branches import with_branches_resolved
 from tfserve_export.passes.repair.dropout import without_disabled_dropout
-from tfserve_export.sources import open_source
 from tfserve_export.sources.candidates import find_candidates, needs_of
-from tfserve_export.sources.load import default_name
+from tfserve_export.sources.locate import open_source
+from tfserve_export.sources.reader import ReadOptions
 from tfserve_export.sources.source import Source
 from tfserve_export.sources.store import VALUE_SUFFIX, Store
 
@@ -52,7 +52,7 @@ class Inspection:
 
 
 def inspect(path: Path) -> Inspection:
-    source = open_source(path, RestoreSection(), ModelSection(), TensorSettings())
+    source = open_source(path, ReadOptions(model=ModelSection(), input=TensorSettings(), restore=RestoreSection()))
     location, graph = source.location, source.graph
     variables = _variables(source.store) if source.store else []
     signatures = {
@@ -60,23 +60,24 @@ def inspect(path: Path) -> Inspection:
         for key, each in source.signatures.items()
     }
     return Inspection(
-        location.path,
-        default_name(location),
-        source.format,
-        source.step(),
-        location.steps,
-        location.notes,
-        len(graph.nodes),
-        variables,
-        len(source.store.shapes) - len(variables) if source.store else 0,
-        signatures,
+        path=location.path,
+        name=location.name,
+        format=source.format,
+        step=source.step(),
+        steps=location.steps,
+        notes=list(location.notes),
+        nodes=len(graph.nodes),
+        variables=variables,
+        other_variables=len(source.store.shapes) - len(variables) if source.store else 0,
+        signatures=signatures,
         **_endpoints(source),
     )
 
 
 def _endpoints(source: Source) -> dict[str, Any]:
     graph = source.graph
-    if stated := next(iter(source.signatures.values()), None):
+    stated = next(iter(source.signatures.values()), None)
+    if stated:
         inputs, outputs = list(stated.inputs.values()), list(stated.outputs.values())
         needs, switches = dict.fromkeys(outputs, inputs), needs_of(graph, outputs, inputs)[1]
     else:

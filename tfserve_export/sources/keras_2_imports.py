@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import Any
 
 from tfserve_export.core.own_code import INSTALLED
+from tfserve_export.sources.keras_internals import KERAS_2_FOR_TF1, KERAS_2_SOURCES, KERAS_2_TF1_LAYERS
 
 _LIBRARIES = ("tensorflow", "keras", "tf_keras", "tfserve_export")
 # What a name meant beside Keras 2. The first entry that a name starts with counts.
@@ -29,8 +30,8 @@ _MEANINGS = {
     "keras": "tf_keras",
     "tensorflow.keras": "tf_keras",
     "tensorflow.python.keras": "tf_keras",
-    "tensorflow.compat.v1.keras": "tf_keras.api._v1.keras",
-    "tensorflow.compat.v1.layers": "tf_keras.api._v1.keras.__internal__.legacy.layers",
+    "tensorflow.compat.v1.keras": KERAS_2_FOR_TF1,
+    "tensorflow.compat.v1.layers": KERAS_2_TF1_LAYERS,
     "tensorflow.compat.v2.keras": "tf_keras",
     **{f"tensorflow.{name}": f"tf_keras.{name}" for name in ("initializers", "losses", "metrics", "optimizers")},
 }
@@ -59,7 +60,7 @@ def beside_keras_2(name: str) -> Any:
     except ImportError:
         if not meant.startswith("tf_keras."):
             raise
-        return _found(meant.replace("tf_keras.", "tf_keras.src.", 1))  # where its inner modules have moved
+        return _found(meant.replace("tf_keras.", f"{KERAS_2_SOURCES}.", 1))  # where its inner modules have moved
     is_of_keras_2 = isinstance(found, ModuleType) and meant.startswith("tf_keras.")
     return _View(name) if is_of_keras_2 else found
 
@@ -71,8 +72,10 @@ def _meant(name: str) -> str:
 
 def _found(name: str) -> Any:
     parent, _, member = name.rpartition(".")
-    if parent and hasattr(holder := _found(parent), member):
-        return getattr(holder, member)
+    if parent:
+        holder = _found(parent)
+        if hasattr(holder, member):
+            return getattr(holder, member)
     return importlib.import_module(name)
 
 

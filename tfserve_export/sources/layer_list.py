@@ -43,7 +43,8 @@ class LayerBuilder:
 
     def _name(self, layer: layers.Layer) -> str:
         """As Keras and tf.layers name layers: dense, dense_1, ..."""
-        if name := getattr(layer, "name", None):
+        name = getattr(layer, "name", None)
+        if name:
             return name
         base = _DEFAULT_NAMES.get(layer.type, layer.type)
         self._unnamed[base] += 1
@@ -61,7 +62,8 @@ class LayerBuilder:
             case layers.Activation():
                 return tf.nn.leaky_relu(x, layer.alpha) if layer.type == "leaky_relu" else _activated(x, layer.type)
             case layers.Collapse(type="flatten"):
-                if (size := x.shape[1:].num_elements()) is None:
+                size = x.shape[1:].num_elements()
+                if size is None:
                     raise ValueError("it needs a fixed size, from input.image_size or input.shape")
                 return tf.reshape(x, [-1, size])
             case layers.Collapse():

@@ -19,12 +19,12 @@ from tfserve_export.core.scores import Loss
 from tfserve_export.core.tensors import DEFAULT_SIGNATURE
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.reference import Reference
-from tfserve_export.sources import open_source
 from tfserve_export.sources.built import with_architecture
 from tfserve_export.sources.extract import extract
 from tfserve_export.sources.graph_reference import graph_references
 from tfserve_export.sources.keras.as_source import source_in_memory
-from tfserve_export.sources.locate import Location
+from tfserve_export.sources.locate import open_source
+from tfserve_export.sources.reader import ReadOptions
 from tfserve_export.sources.restore import Origin, restore
 from tfserve_export.sources.source import Selection, Source
 from tfserve_export.sources.state import state_questions, with_state_ports
@@ -71,13 +71,17 @@ class Trained:
 def load(
     origin: Any, model: ModelSection, given: InputSection, policy: RestoreSection, output: HeadSection | None = None
 ) -> Trained:
-    """`origin` is a path, or a model in memory. The heads in `output` may need more than the recipe's outputs."""
+    """Read a model, cut out the part that the recipe asks for, and restore its weights.
+
+    `origin` is a path, or a model in memory. The heads in `output` may need more than the recipe's outputs.
+    """
     try:
-        source = (
-            open_source(origin, policy, model, given) if isinstance(origin, Path) else source_in_memory(origin, given)
-        )
+        if isinstance(origin, Path):
+            source = open_source(origin, ReadOptions(model=model, input=given, restore=policy))
+        else:
+            source = source_in_memory(origin, given)
         provenance = _provenance(source, policy)
-        if source.layer_calls:  # a Keras model is whole, whoever built it
+        if source.layers.calls:  # a Keras model is whole, whoever built it
             model = model.model_copy(update={"target": None, "layers": ()})
         if model.is_built:
             source = with_architecture(source, model, given, policy)
@@ -102,7 +106,7 @@ def _taken(
     constants = large_constants(part.network, part.live.nodes)
     types = {alias: port.dtype for alias, port in part.network.inputs.items()}
     network = with_weights(part.network, restored.values, constants)
-    questions = source.questions + part.questions + restored.questions + state_questions(network, part.state, model)
+    questions = [*source.questions, *part.questions, *restored.questions, *state_questions(network, part.state, model)]
     network, carried = with_state_ports(network, part.state, model)
     selection = Selection(
         inputs=part.endpoints.inputs,
@@ -116,31 +120,32 @@ def _taken(
         carried=carried,
         masks=part.masks,
     )
-    references = list(filter(None, [source.own_reference(selection), *graph_references(source, selection)]))
-    findings = source.findings + part.findings + restored.findings
+    references = list(filter(None, [source.original.in_framework(selection), *graph_references(source, selection)]))
+    findings = part.findings + restored.findings
     if provenance.sample:
         message = "These are the bundled sample weights."
         findings.insert(0, warning("source", message, "Add source=PATH to export your own."))
     stated = source.signatures
     # Holding on to the source costs memory, so only where another signature may be asked for.
-    is_served = source.location.kind == "SavedModel" and not model.is_built and list(stated) != [DEFAULT_SIGNATURE]
-    again = partial(_another_signature, source, provenance, policy, model.state)
+    keeps_source = source.has_served_signatures and list(stated) != [DEFAULT_SIGNATURE]
+    signatures = {}
+    if keeps_source:
+        again = partial(_another_signature, source, provenance, policy, model.state)
+        signatures = {key: Stated(each.method, again) for key, each in stated.items() if key != "collections"}
+    outputs = part.endpoints.outputs
+    uneven = {tensor for each in stated.values() for tensor in each.uneven}
     return Trained(
-        default_name(source.location),
-        network,
-        references,
-        {alias: source.losses[tensor] for alias, tensor in part.endpoints.outputs.items() if tensor in source.losses},
-        provenance,
-        restored.origins,
-        findings,
-        questions,
-        [
-            alias
-            for alias, tensor in part.endpoints.outputs.items()
-            if any(tensor in each.uneven for each in stated.values())
-        ],
-        model.signature or next(iter(stated), None),
-        {key: Stated(each.method, again) for key, each in stated.items() if is_served and key != "collections"},
+        name=source.location.name,
+        network=network,
+        references=references,
+        losses={alias: source.losses[tensor] for alias, tensor in outputs.items() if tensor in source.losses},
+        provenance=provenance,
+        origins=restored.origins,
+        findings=findings,
+        questions=questions,
+        uneven=[alias for alias, tensor in outputs.items() if tensor in uneven],
+        signature_key=model.signature or next(iter(stated), None),
+        signatures=signatures,
     )
 
 
@@ -152,25 +157,21 @@ def _another_signature(
     model: ModelSection,
     given: InputSection,
 ) -> Trained:
-    """It follows the recipe's `restore` and `model.state`."""
+    """Take a further signature of the same source. It follows the recipe's `restore` and `model.state`."""
     return _taken(source, provenance, model.model_copy(update={"state": state}), given, policy, RawSettings())
-
-
-def default_name(location: Location) -> str:
-    if location.architecture:
-        return location.architecture.stem
-    is_one_file = location.kind in ("frozen graph", "Keras file", "in memory")
-    return location.path.stem if is_one_file else layout.model_name(location.folder.resolve())
 
 
 def _provenance(source: Source, policy: RestoreSection) -> Provenance:
     location, hashes = source.location, source.location.hashes()
-    if location.kind == "in memory" and (store := source.store):
+    store = source.store
+    if store and not location.files:  # a model in memory
         digest = hashlib.sha256()
         for key in store.model_keys():
             value = store.read(key, "")
             digest.update(b"".join(value.flat) if value.dtype == object else value.tobytes())
-        return Provenance("", source.format, False, source.step(), digest.hexdigest(), {})
+        return Provenance(
+            path="", format=source.format, sample=False, step=source.step(), sha256=digest.hexdigest(), files={}
+        )
     step, digests = policy.step, "".join(hashes.values())
     if isinstance(step, int) and not location.steps and layout.version_number(location.folder.name) != step:
         raise InputError(f"restore.step is {step}, but {location.path} has no steps to choose from.")

@@ -25,7 +25,7 @@ def masks_for_heads(
     masks = {}
     for alias in _averaged(graph, outputs, output):
         tensor = outputs[alias]
-        mask = source.masks.get(tensor) if source.layer_calls else _mask_in_graph(graph, tensor)
+        mask = source.layers.masks.get(tensor) if source.layers.calls else _mask_in_graph(graph, tensor)
         if mask and all(graph[name].op != "Placeholder" for name in graph.ancestors([mask], fed) - fed):
             masks[alias + OWN_MASK] = mask
     return masks

@@ -33,7 +33,8 @@ def architecture_for(weights: Path) -> Path | None:
 
 def weights_for(architecture: Path) -> Path:
     remedy = f"Name the weights as source, with model.architecture={architecture}."
-    if weights := _partner(architecture, h5py.is_hdf5, remedy):
+    weights = _partner(architecture, h5py.is_hdf5, remedy)
+    if weights:
         return weights
     raise InputError(f"{architecture} is a Keras architecture, but no HDF5 file of weights lies beside it. {remedy}")
 
@@ -42,7 +43,8 @@ def _partner(file: Path, fits: Callable[[Path], bool], remedy: str) -> Path | No
     """The only file beside this one that fits, or else the only one of the same name."""
     found = [each for each in sorted(file.parent.iterdir()) if each.is_file() and each.name[0] != "." and fits(each)]
     namesakes = [each for each in found if _name(each) == _name(file)]
-    if len(found := namesakes or found) > 1:
+    found = namesakes or found
+    if len(found) > 1:
         raise InputError(f"Several files could go with {file}: {listing(each.name for each in found)}. {remedy}")
     return next(iter(found), None)
 

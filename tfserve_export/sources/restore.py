@@ -74,7 +74,8 @@ def restore(
     found = {each.node: _chosen_key(each, saved[each], source, policy) for each in variables}
     if policy.ema in ("auto", "prefer"):
         found |= _read_beside_their_shadows(saved, found)
-    if faults := diagnosis(variables, found, source, network, policy, given):
+    faults = diagnosis(variables, found, source, network, policy, given)
+    if faults:
         raise InputError("\n".join([f"The model does not fit the weights in {source.location.path}:", *faults]))
 
     keys, values, origins = {node: key for node, key in found.items() if key}, {}, {}
@@ -101,13 +102,17 @@ def restore(
 def _model_variables(network: Network, source: Source, policy: RestoreSection) -> list[ModelVariable]:
     variables = []
     for node in {node.name: node for graph in (network, network.setup) for node in graph.of_type(*VARIABLES)}.values():
-        saved = source.saved_as.get(node.name, SavedAs(node.name))
+        saved = source.variables.saved_as.get(node.name, SavedAs(node.name))
         # A saver made by variables_to_restore() lists each variable under its shadow's name.
         name = node.name if saved.name == node.name + policy.ema_suffix else saved.name
         label = node.name if saved.part or name.endswith(VALUE_SUFFIX) else name
         dtype = tf.as_dtype(attr(node, "dtype").type).as_numpy_dtype
         shape = tuple(map(int, saved.part.split()[:-1])) if saved.part else as_shape(attr(node, "shape").shape)
-        is_trainable = node.name in source.trainable if source.trainable is not None else not _STATISTIC.search(label)
+        is_trainable = (
+            node.name in source.variables.trainable
+            if source.variables.trainable is not None
+            else not _STATISTIC.search(label)
+        )
         variables.append(
             ModelVariable(node.name, label, name, _renamed(name, policy), shape, dtype, saved.part, is_trainable)
         )
@@ -115,11 +120,12 @@ def _model_variables(network: Network, source: Source, policy: RestoreSection) -
 
 
 def _renamed(name: str, policy: RestoreSection) -> str:
-    """`restore.rename` maps a whole name, or a scope if its key ends in a slash."""
+    """Apply `restore.rename`, which maps a whole name, or a scope if its key ends in a slash."""
     if name in policy.rename:
         return policy.rename[name]
     scopes = [scope for scope in policy.rename if scope.endswith("/") and name.startswith(scope)]
-    if scope := max(scopes, key=len, default=None):
+    scope = max(scopes, key=len, default=None)
+    if scope:
         return policy.rename[scope] + name.removeprefix(scope)
     return name if name.endswith(VALUE_SUFFIX) else policy.prefix + name  # an object's key is whole already
 
@@ -127,12 +133,13 @@ def _renamed(name: str, policy: RestoreSection) -> str:
 def _require_renames_apply(source: Source, policy: RestoreSection) -> None:
     """A misspelt entry would leave its variable with another value than the recipe means."""
     nodes = [node.name for node in source.graph.of_type(*VARIABLES)]
-    names = {*nodes, *(saved.name for saved in source.saved_as.values())}
+    names = {*nodes, *(saved.name for saved in source.variables.saved_as.values())}
 
     def applies(old: str) -> bool:
         return any(name.startswith(old) for name in names) if old.endswith("/") else old in names
 
-    if idle := [old for old in policy.rename if not applies(old)]:
+    idle = [old for old in policy.rename if not applies(old)]
+    if idle:
         hint = did_you_mean(idle[0], sorted(names))
         raise InputError(
             f"restore.rename: no variable of the model is called {listing(idle)}.{hint} Correct or remove that entry."
@@ -153,7 +160,7 @@ def _saved_keys(variable: ModelVariable, source: Source, store: Store, suffix: s
     raw = store.key(variable.name)
     shadow = store.shadows.get(raw or "") or store.key(variable.name + suffix)
     # The saver of a MovingAverageOptimizer writes each of the two under the other's name.
-    is_swapped = source.saved_as.get(variable.node + suffix) == SavedAs(variable.node)
+    is_swapped = source.variables.saved_as.get(variable.node + suffix) == SavedAs(variable.node)
     return _Keys(shadow, raw) if is_swapped else _Keys(raw, shadow)
 
 
@@ -251,14 +258,17 @@ def _on_left_over(variables: list[ModelVariable], store: Store, policy: RestoreS
 
 def _tied(variables: list[ModelVariable], store: Store) -> list[Finding]:
     uses = Counter(store.key(each.name) or each.name for each in variables)
-    if shared := [key for key, count in uses.items() if count > 1]:
+    shared = [key for key, count in uses.items() if count > 1]
+    if shared:
         return [ok("weights", f"tied, as more than one variable is read from {listing(shared)}")]
     return []
 
 
 def _untrained_statistics(variables: list[ModelVariable], values: dict[str, np.ndarray]) -> list[Finding]:
-    variances = [each for each in variables if (match := _STATISTIC.search(each.label)) and "var" in match[0]]
-    if untouched := [each.label for each in variances if (values[each.node] == 1).all()]:
+    matches = [(each, _STATISTIC.search(each.label)) for each in variables]
+    variances = [each for each, match in matches if match and "var" in match[0]]
+    untouched = [each.label for each in variances if (values[each.node] == 1).all()]
+    if untouched:
         message = f"Batch-norm statistics still hold their initial values: {listing(untouched, 3)}."
         return [warning("weights", message, "Check that training ran its update ops.")]
     return []

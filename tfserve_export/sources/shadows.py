@@ -88,7 +88,7 @@ def _lag(variable: Averaged, start: _Start | None) -> float:
 
 
 def _initializers(graph: Graph) -> dict[str, str]:
-    """By variable: the tensor of its initial value. TensorFlow names the op that assigns it after the variable."""
+    """The tensor of each variable's initial value. TensorFlow names the op that assigns it after the variable."""
     assignments = graph.of_type("Assign", "AssignVariableOp")
     return {node.name.removesuffix("/Assign"): node.input[1] for node in assignments if node.name.endswith("/Assign")}
 

@@ -1,6 +1,6 @@
 """What every reader returns: a model as its file states it."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path, PureWindowsPath
 from typing import Any
@@ -18,7 +18,7 @@ from tfserve_export.graph.files import file_within
 from tfserve_export.graph.graph import Graph
 from tfserve_export.graph.nodes import canonical, output_index
 from tfserve_export.graph.reference import Carried, Reference
-from tfserve_export.sources.locate import Location
+from tfserve_export.sources.location import Location
 from tfserve_export.sources.store import Store
 
 
@@ -60,56 +60,75 @@ class Selection:
     masks: Collection[str] = ()  # the aliases of the outputs that are another output's mask
 
 
-@dataclass
+@dataclass(frozen=True, kw_only=True)
+class SavedVariables:
+    """How the variable nodes of a graph relate to its saved weights."""
+
+    saved_as: Mapping[str, SavedAs] = field(default_factory=dict)  # by node; by default, the node's own name
+    trainable: Collection[str] | None = None  # None where the file does not say
+    # For an architecture from the recipe: the shapes that another input.image_size would give.
+    shapes_at: Callable[[int], dict[str, Shape | None]] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TracedLayers:
+    """Where the layers of a Keras model are in the graph that tracing it gave."""
+
+    calls: Mapping[str, list[str]] = field(default_factory=dict)  # the tensor that each call of a layer gave
+    main_output_first: Collection[str] = ()  # the layers that may give several outputs, of which the first is meant
+    masks: Mapping[str, str] = field(default_factory=dict)  # by tensor: the mask of its steps that Keras keeps
+    unstated: Collection[str] = ()  # the Lambda layers that only stand in
+
+
+@dataclass(frozen=True, kw_only=True)
+class Startup:
+    """What a graph needs before its first request, apart from its weights."""
+
+    init_ops: Sequence[str] = ()
+    assets: Mapping[str, str] = field(default_factory=dict)  # the file name that a tensor is fed
+
+
+@dataclass(frozen=True, kw_only=True)
+class Original:
+    """The ways in which a source can answer by itself, to be the reference of the proof."""
+
+    in_framework: Callable[[Selection], Reference | None] = lambda _: None  # where its own framework can run it
+    graph: Graph | None = None  # as saved, before its calls were inlined and its ops respelled
+    description: str = "its own graph does"  # of running the graph; it ends "The export answers as ..."
+    restore_op: str | None = None  # where the saved graph can load its own weights
+    filename_tensor: str = ""  # which tells that op where they are
+
+
+@dataclass(frozen=True, kw_only=True)
 class Source:
     location: Location
     format: str
     graph: Graph = field(default_factory=Graph)  # empty where the file has only weights
     store: Store | None = None
     signatures: dict[str, Endpoints] = field(default_factory=dict)  # the best one first
-    layer_calls: dict[str, list[str]] = field(default_factory=dict)  # the tensor that each call of a Keras layer gave
-    main_output_first: Collection[str] = ()  # the layers that may give several outputs, of which the first is meant
-    saved_as: dict[str, SavedAs] = field(default_factory=dict)  # by variable node; by default, the node's own name
-    trainable: set[str] | None = None  # variable nodes; None where the file does not say
-    init_ops: list[str] = field(default_factory=list)
-    assets: dict[str, str] = field(default_factory=dict)  # the file name that a tensor is fed
-    # For an architecture from the recipe: the variable shapes that another input.image_size would give.
-    shapes_at: Callable[[int], dict[str, Shape | None]] | None = None
-    losses: dict[str, Loss] = field(default_factory=dict)  # by tensor
-    masks: dict[str, str] = field(default_factory=dict)  # by tensor: the mask of its steps that Keras keeps beside it
-    unstated: dict[str, list[str]] = field(default_factory=dict)  # the calls of Lambda layers that only stand in
-    findings: list[Finding] = field(default_factory=list)
-    questions: list[Question] = field(default_factory=list)
-
-    # How the source can answer by itself, to be the reference of the proof.
-    own_reference: Callable[[Selection], Reference | None] = lambda _: None  # where its framework runs it
-    graph_as_saved: Graph | None = None  # before its calls were inlined and its ops respelled
-    graph_description: str = "its own graph does"
-    restore_op: str | None = None  # of a SavedModel
-    filename_tensor: str = ""
-
-    @property
-    def has_been_served(self) -> bool:
-        """Whether loading the file gives a model with answers of its own, as a training checkpoint does not."""
-        return self.location.kind != "checkpoint" or self.format == "session bundle"
+    original: Original = Original()
+    variables: SavedVariables = SavedVariables()
+    layers: TracedLayers = TracedLayers()
+    startup: Startup = Startup()
+    losses: Mapping[str, Loss] = field(default_factory=dict)  # by tensor
+    questions: Sequence[Question] = ()
+    has_been_served: bool = True  # whether loading it gives a model with answers of its own, unlike a checkpoint
+    has_served_signatures: bool = False  # whether clients may already call each of its signatures
+    graph_remedy: str | None = None  # for a file of weights alone: what this format lacks, and how to give it
 
     def own_key(self, variable: str) -> str | None:
         """Where in the store the source itself would look for the value of that node."""
-        return self.store.key(self.saved_as.get(variable, SavedAs(variable)).name) if self.store else None
+        return self.store.key(self.variables.saved_as.get(variable, SavedAs(variable)).name) if self.store else None
 
     def step(self) -> int | None:
-        """From the checkpoint's name, else its global step, else the folder name of a session bundle."""
-        steps = [
-            self.location.step,
-            self.location.checkpoint and self.location.checkpoint.step,
-            self.store and self.store.global_step(),
-        ]
+        """The training step: from the checkpoint's name, else its global step, else the folder of a session bundle."""
+        steps = [self.location.step, self.store and self.store.global_step()]
         if self.location.path.name == "export":
             steps.append(layout.version_number(self.location.folder.name))
         return next((step for step in steps if isinstance(step, int)), None)
 
     def signature(self, key: str | None) -> Endpoints:
-        """By default the best one. Empty where there is none."""
+        """The signature of that key, or by default the best one. It is empty where there is none."""
         return self.signatures.get(key or next(iter(self.signatures), ""), Endpoints({}, {}))
 
     def tensor(self, key: str, name: str, signature: str | None = None) -> str:
@@ -120,7 +139,7 @@ class Source:
         known: dict[str, str] = {}
         for each in reversed(self.signatures.values()):
             known |= each.inputs | each.outputs
-        known |= {layer: calls[-1] for layer, calls in self.layer_calls.items() if calls}
+        known |= {layer: calls[-1] for layer, calls in self.layers.calls.items() if calls}
         chosen = self.signature(signature)
         known |= chosen.outputs if key == "model.outputs" else chosen.inputs
         tensor = known.get(name, canonical(name))
@@ -136,17 +155,17 @@ class Source:
 
     def asset(self, tensor: str) -> Path | None:
         """The model's own file that a tensor names. Whatever its path, only the model's folder is searched."""
-        if tensor in self.assets:
-            name = self.assets[tensor]
-        elif (value := self.graph.value(tensor)) is not None and value.dtype == object and value.size == 1:
+        name = self.startup.assets.get(tensor)
+        if name is None:
+            value = self.graph.value(tensor)
+            if value is None or value.dtype != object or value.size != 1:
+                return None
             name = PureWindowsPath(value.item().decode(errors="replace")).name
-        else:
-            return None
-        folders = [self.location.folder / layout.ASSETS]
-        if self.location.kind != "SavedModel":
-            folders.append(self.location.folder)
-        if file := next(filter(None, (file_within(folder, name) for folder in folders)), None):
-            return file
+        folders = self.location.asset_folders
+        for folder in folders:
+            file = file_within(folder, name)
+            if file:
+                return file
         raise InputError(
             f"The graph reads the file {name}, which is not among the model's own. Put a copy into {folders[0]}."
         )

@@ -17,9 +17,10 @@ _RENAMED = {"PlaceholderV2": "Placeholder", "Inv": "Reciprocal"} | {
 
 def respelled(graph: Graph) -> Graph:
     graph = graph.copy()
-    for node in graph.of_type("Placeholder") if graph.producer < _SCALAR_PLACEHOLDERS_SINCE else ():
-        if not attr(node, "shape").shape.dim:  # an empty shape meant "any"
-            graph.edit(node.name).attr["shape"].shape.unknown_rank = True
+    if graph.producer < _SCALAR_PLACEHOLDERS_SINCE:
+        for node in graph.of_type("Placeholder"):
+            if not attr(node, "shape").shape.dim:  # an empty shape meant "any"
+                graph.edit(node.name).attr["shape"].shape.unknown_rank = True
     for node in graph.of_type(*_RENAMED):
         graph.edit(node.name).op = _RENAMED[node.op]
     for node in graph.of_type("TopK"):

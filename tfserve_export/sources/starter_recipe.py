@@ -38,7 +38,7 @@ def starter_recipe(found: Inspection, source: str, name: str) -> str:
 
 
 def recipe_for_code(needs: NeedsCode, source: str, name: str) -> str:
-    """With blanks for the Python that the file needs. None of what it stores is copied."""
+    """Write a recipe with blanks for the Python that the file needs. None of what it stores is copied."""
     lines = [
         *_heading("Keras file", source, name),
         _comment(f"Fill in each {TO_FILL_IN}, for: {', '.join(needs.layers)}"),
@@ -53,7 +53,7 @@ def recipe_for_code(needs: NeedsCode, source: str, name: str) -> str:
 
 
 def open_questions(questions: Sequence[Question]) -> str:
-    """For the end of a recipe."""
+    """Write the questions as comments, for the end of a recipe."""
     lines = []
     for question in questions:
         lines += ["", _comment(f"{question.seen} Uncomment the line that is true:")]

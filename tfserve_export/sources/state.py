@@ -75,11 +75,15 @@ def cut_with_updates(
 
 
 def with_state_as_values(network: Network, live: Network, model: ModelSection) -> tuple[Network, State]:
-    """`live` is the part of the network that runs. It takes the network's place where updates must become values."""
+    """Find the state that requests change, and make its updates into values where they must be.
+
+    `live` is the part of the network that runs. It takes the network's place where updates must become values.
+    """
     updates = written_and_read(live)
     if not updates:
         return network, State()
-    if obstacle := why_not_threaded(live, updates):
+    obstacle = why_not_threaded(live, updates)
+    if obstacle:
         if model.state == "carry":
             raise _cannot_carry(obstacle)
         return network, State(list(updates), obstacle=obstacle)

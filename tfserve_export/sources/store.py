@@ -42,7 +42,7 @@ class Store:
         return self.shapes | {name: self.shapes[key] for name, key in self.aliases.items()}
 
     def model_keys(self) -> list[str]:
-        """Without shadows, and without what only training needs."""
+        """The keys of the model's own weights, without shadows and what only training needs."""
         shadows = set(self.shadows.values())
         return [key for key in self.shapes if key not in shadows and not _TRAINING_STATE.search(key)]
 
@@ -52,7 +52,8 @@ class Store:
 
 
 def open_checkpoint(checkpoint: Checkpoint, ema_suffix: str) -> Store:
-    if missing := checkpoint.missing_files():
+    missing = checkpoint.missing_files()
+    if missing:
         raise InputError(
             f"The checkpoint {checkpoint.prefix} lacks {listing(missing)}. "
             "Copy all of its files, or choose another restore.step."
@@ -119,7 +120,8 @@ def _find_shadows(store: Store, suffix: str) -> None:
     for shadow in (name for name in names if name.endswith(suffix) and name.removesuffix(suffix) not in names):
         parts = shadow.removesuffix(suffix).split("/")
         tails = ("/".join(parts[start:]) for start in range(1, len(parts)))
-        if variable := next((tail for tail in tails if names.get(tail) == names[shadow]), None):
+        variable = next((tail for tail in tails if names.get(tail) == names[shadow]), None)
+        if variable:
             store.shadows.setdefault(store.key(variable) or variable, store.key(shadow) or shadow)
 
 
@@ -129,7 +131,8 @@ def _natural_order(key: str) -> list[str]:
 
 
 def _unreadable(checkpoint: Checkpoint, cause: Exception) -> InputError:
-    if gone := [file.name for file in checkpoint.files if not file.exists()]:
+    gone = [file.name for file in checkpoint.files if not file.exists()]
+    if gone:
         return InputError(
             f"{listing(gone)} disappeared from {checkpoint.prefix.parent} while it was read. "
             "Is a trainer deleting old checkpoints? Run again, or on a copy."

@@ -17,7 +17,7 @@ FindAsset = Callable[[str], Path | None]  # from the tensor that names a file
 
 
 def with_tables_filled(network: Network, live: Graph, source: Graph, find_asset: FindAsset) -> Network:
-    """`live` is the part of the network that runs."""
+    """Make the network fill its tables when it is loaded. `live` is the part of it that runs."""
     tables = {resource_identity(node): node for node in live.nodes.values() if TABLE.fullmatch(node.op)}
     if not tables:
         return network
@@ -25,14 +25,16 @@ def with_tables_filled(network: Network, live: Graph, source: Graph, find_asset:
     candidates = (node for node in source.nodes.values() if TABLE_FILLER.fullmatch(node.op))
     fillers = {resource_identity(source[source.origin(node.input[0])]): node for node in candidates}
     fillers = {table: node for table, node in fillers.items() if table in tables}
-    if empty := [node.name for table, node in tables.items() if table not in fillers and "Mutable" not in node.op]:
+    empty = [node.name for table, node in tables.items() if table not in fillers and "Mutable" not in node.op]
+    if empty:
         message = f"Nothing in the source fills the table {listing(empty)}."
         raise CheckFailed([error("tables", message, "Use a checkpoint or SavedModel that still has its initializer.")])
 
     network.setup = setup = source.copy()
     for filler in fillers.values():
         setup.edit(filler.name).input[:] = data_inputs(filler)
-        if "TextFile" in filler.op and (file := find_asset(path_source(source, filler))):
+        file = find_asset(path_source(source, filler)) if "TextFile" in filler.op else None
+        if file:
             name = setup.add_const("asset", np.array(file.name.encode(), object))
             setup[filler.name].input[1] = name
             network.assets[name] = file
@@ -49,10 +51,11 @@ def with_tables_filled(network: Network, live: Graph, source: Graph, find_asset:
 
 
 def with_assets_embedded(network: Network, live: Graph, source: Graph, find_asset: FindAsset) -> Network:
-    """With constants for the files that it would read for every request."""
+    """Put constants in the place of the files that the network would read for every request."""
     network = network.copy()
     for node in live.of_type("ReadFile"):
-        if node.name in source and (file := find_asset(path_source(source, source[node.name]))):
+        file = find_asset(path_source(source, source[node.name])) if node.name in source else None
+        if file:
             network.put_const(node.name, np.array(file.read_bytes(), object))
     network.prune()
     return network

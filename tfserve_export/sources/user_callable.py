@@ -1,9 +1,7 @@
 """Build the architecture by calling the user's own Python, named in `model._target_`."""
 
 import inspect
-import sys
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import Any
 
 import tensorflow as tf
@@ -13,6 +11,8 @@ from tfserve_export.core.errors import InputError
 from tfserve_export.core.own_code import running
 from tfserve_export.core.phrases import listing
 from tfserve_export.graph.build import Tensors
+from tfserve_export.graph.tensorflow_internals import is_trackable
+from tfserve_export.sources.keras_internals import keras_2_inference, layers_within
 from tfserve_export.sources.store import Store, object_key
 from tfserve_export.sources.user_code import UserCode
 
@@ -27,13 +27,13 @@ def call_target(
     name, arguments = section.target or "", section.arguments
     x = next(iter(inputs.values())) if len(inputs) == 1 else inputs
     target = code.resolved("model._target_", name)
-    with running(f"model._target_: {name}"), _keras_2_inference():
+    with running(f"model._target_: {name}"), keras_2_inference():
         if not _can_bind(target, arguments):
             return target(x, **arguments), {}
         model = target(**arguments)
         outputs = model(x, training=False) if _is_of_keras_2(model) else model(x)
     _refuse_adapted_layers(model)
-    if store.objects is None or not isinstance(model, tf.Module | tf.__internal__.tracking.Trackable):
+    if store.objects is None or not is_trackable(model):
         return outputs, {}
     return outputs, _best_match(model, store, prefix)
 
@@ -45,42 +45,15 @@ def made_by_target(section: ModelSection, code: UserCode) -> Any:
         return target(**section.arguments) if _can_bind(target, section.arguments) else None
 
 
-@contextmanager
-def keras_2_left_as_it_is() -> Iterator[None]:
-    """For building in a graph, where Keras 2 gives its classes other bases, which breaks every model made before."""
-    versions = sys.modules.get("tf_keras.src.utils.version_utils")
-    classes = [versions.LayerVersionSelector, versions.ModelVersionSelector] if versions else []
-    for each in classes:
-        classes += each.__subclasses__()
-    bases = {each: each.__bases__ for each in classes}
-    try:
-        yield
-    finally:
-        for each, before in bases.items():
-            if each.__bases__ != before:
-                each.__bases__ = before
-
-
-@contextmanager
-def _keras_2_inference() -> Iterator[None]:
-    """In a graph, Keras 2 passes no `training` to the layers of a model under construction, which some require."""
-    calls = sys.modules.get("tf_keras.src.engine.base_layer_utils")
-    state = calls.call_context()._state if calls else {}
-    before = dict(state)
-    state.update(training=False, call_context_args={"training": False})  # releases of tf_keras read one or the other
-    try:
-        yield
-    finally:
-        state.update(before)
-
-
 def _is_of_keras_2(model: Any) -> bool:
     return any(kind.__module__.startswith("tf_keras.") for kind in type(model).__mro__)
 
 
 def _refuse_adapted_layers(model: Any) -> None:
-    """Keras 2 works out the boundaries in Python, from a variable that has no value yet in a graph."""
-    for layer in model._flatten_layers() if _is_of_keras_2(model) else ():
+    """Refuse boundaries from adapt(): Keras 2 works them out from a variable that has no value yet in a graph."""
+    if not _is_of_keras_2(model):
+        return
+    for layer in layers_within(model):
         if getattr(layer, "num_bins", None) and getattr(layer, "input_bin_boundaries", []) is None:
             raise InputError(
                 f"The layer {layer.name} learnt its boundaries with adapt(), and they cannot be restored from a "
@@ -118,7 +91,8 @@ def _keys_by_structure(model: Any, store: Store, root: int) -> dict[str, str]:
             continue
         seen.add((id(live), node_id))
         node = store.objects[node_id]
-        if (key := object_key(node)) and hasattr(live, "handle"):
+        key = object_key(node)
+        if key and hasattr(live, "handle"):
             keys[live.handle.op.name] = key
         children = tf.train.TrackableView.children(live)
         pending += [(children[each.local_name], each.node_id) for each in node.children if each.local_name in children]

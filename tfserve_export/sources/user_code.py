@@ -67,7 +67,8 @@ def _module(name: str, keras_2: Keras2Imports | None) -> ModuleType:
     if not name.lower().endswith(".py"):
         with running(f"model.code: importing {name}"):
             return keras_2.module(name) if keras_2 else importlib.import_module(name)
-    if not (file := local_path(name)).is_file():
+    file = local_path(name)
+    if not file.is_file():
         raise InputError(f"model.code: {file} does not exist. Name a Python file, or a module that can be imported.")
     spec = importlib.util.spec_from_file_location(file.stem, file)
     assert spec and spec.loader

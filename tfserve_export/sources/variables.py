@@ -59,7 +59,8 @@ def large_constants(network: Network, live: Container[str]) -> dict[str, np.ndar
 
 def refuse_nan(weights: Mapping[str, np.ndarray]) -> None:
     # min() finds a NaN without a second array of the same size.
-    if spoilt := [name for name, each in weights.items() if each.dtype.kind == "f" and np.isnan(each.min(initial=0))]:
+    spoilt = [name for name, each in weights.items() if each.dtype.kind == "f" and np.isnan(each.min(initial=0))]
+    if spoilt:
         message = f"These weights hold NaN: {listing(spoilt)}."
         raise CheckFailed([error("weights", message, "Training diverged; choose an earlier restore.step.")])
 

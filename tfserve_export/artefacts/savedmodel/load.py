@@ -19,6 +19,7 @@ from tfserve_export.core.tensors import DEFAULT_SIGNATURE, Batch, as_array
 from tfserve_export.data.codec import RequestError
 from tfserve_export.graph.execute import RUN_ERRORS, new_session, reason
 from tfserve_export.graph.files import declared_assets, init_ops
+from tfserve_export.graph.tensorflow_internals import set_attribute
 
 _STATUS_NAMES = {code: name for name, code in vars(tf.errors).items() if name.isupper()}
 _SHAPE_ATTRS = "shape", "_output_shapes"
@@ -101,5 +102,5 @@ def _imported(saved: SavedModel) -> tf.Graph:
         tf.graph_util.import_graph_def(proto, name="")
     for name, attrs in shapes.items():
         for key, value in attrs.items():
-            graph.get_operation_by_name(name)._set_attr(key, value)  # has no public name
+            set_attribute(graph.get_operation_by_name(name), key, value)
     return graph

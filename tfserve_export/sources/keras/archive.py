@@ -21,6 +21,7 @@ from tfserve_export.sources.keras.old.configs import WeightsMisfit
 from tfserve_export.sources.keras.places import Places, possible_places
 from tfserve_export.sources.keras.saved import SavedKeras
 from tfserve_export.sources.keras.vocabularies import load_vocabulary
+from tfserve_export.sources.keras_internals import layers_within, lookup_of
 
 _TRAINING_STATE = re.compile(r"optimizer|metric|(^|/)_?(compile_|compiled_)?loss")
 _MAX_COMPRESSION = 2000  # deflate reaches about 1,000
@@ -29,13 +30,16 @@ _ADVICE = "Use the weights that were saved with this model."
 
 
 def load_state(keras: Any, model: Any, saved: SavedKeras, *, is_rebuilt: bool) -> None:
-    """`is_rebuilt` says that the model was made from the file's own config."""
+    """Load the weights and vocabularies of a .keras or .weights.h5 file into a model.
+
+    `is_rebuilt` says that the model was made from the file's own config.
+    """
     with saved.weights() as file, _assets(saved) as assets:
         groups = _groups(file)
         folders = {each.parent.relative_to(assets).as_posix() for each in assets.rglob("*") if each.is_file()}
         places = _places(keras, model, groups, folders)
         placed = set(map(id, places.values()))
-        absent = [each for each in model._flatten_layers() if id(each) not in placed]
+        absent = [each for each in layers_within(model) if id(each) not in placed]
         sizes = _vocabulary_sizes(saved, is_by_name=is_rebuilt)
         for path, part in places.items():
             with _loading(part):
@@ -49,7 +53,7 @@ def load_state(keras: Any, model: Any, saved: SavedKeras, *, is_rebuilt: bool) -
 
 
 def _groups(file: h5py.File) -> dict[str, h5py.Group]:
-    """By the path of the part that they belong to. Keras 2 on Windows joined that with backslashes."""
+    """The file's groups, by the path of their part. Keras 2 on Windows joined that with backslashes."""
     groups = {}
 
     def collect(path: str, item: Any) -> None:
@@ -120,18 +124,19 @@ def _load_assets(part: Any, folder: Path, sizes: Mapping[str, set[int]]) -> None
     if not part.load_assets.__module__.endswith((".index_lookup", ".text_vectorization")):
         part.load_assets(str(folder))
         return
-    lookup = getattr(part, "_lookup_layer", part)
+    lookup = lookup_of(part)
     if lookup.input_vocabulary is None:
         stated = sizes.get(part.name) or set().union(*sizes.values())
         load_vocabulary(lookup, folder / "vocabulary.txt", part.name, stated)
 
 
 def _vocabulary_sizes(saved: SavedKeras, *, is_by_name: bool) -> dict[str, set[int]]:
-    """By layer. A builder's layers need not have the names that they were saved with, so it gets all under none."""
+    """The sizes that the config states, by layer. A builder's layers may be named otherwise, so it gets them as one."""
     sizes: dict[str, set[int]] = {}
     for entry in entries(saved.config):
         settings = entry["config"] if isinstance(entry.get("config"), dict) else {}
-        if isinstance(size := settings.get("vocabulary_size"), int) and size:
+        size = settings.get("vocabulary_size")
+        if isinstance(size, int) and size:
             sizes.setdefault(str(settings.get("name")) if is_by_name else "", set()).add(size)
     return sizes
 

@@ -21,18 +21,21 @@ from tfserve_export.sources.keras.losses import losses_by_output
 from tfserve_export.sources.keras.rebuild import library_of, raise_ours_behind
 from tfserve_export.sources.keras.reference import KerasReference, keras_reference
 from tfserve_export.sources.keras.trace import Traced, trace
-from tfserve_export.sources.locate import Location
-from tfserve_export.sources.source import SavedAs, Selection, Source
+from tfserve_export.sources.keras_internals import first_layer
+from tfserve_export.sources.location import Location
+from tfserve_export.sources.source import Original, SavedAs, SavedVariables, Selection, Source, TracedLayers
 from tfserve_export.sources.store import Store
 
 
 def source_in_memory(model: Any, given: InputSection) -> Source:
-    if (keras := library_of(model)) is None:
+    """Make a source of a Keras model or a tf.Module that the caller holds."""
+    keras = library_of(model)
+    if keras is None:
         if not isinstance(model, tf.Module) and not hasattr(model, "signatures"):
             raise InputError(f"model= takes a Keras model or a tf.Module, not {type(model).__name__}.")
         traced = traced_by(module_caller(model, stated_inputs(given)))
-        return as_source(Location.in_memory(getattr(model, "name", "model")), "tf.Module in memory", traced, {}, None)
-    first = next(iter(getattr(model, "_layers", [])), None)  # a Sequential model's input layer, which .layers hides
+        return as_source(traced, Location.in_memory(getattr(model, "name", "model")), "tf.Module in memory")
+    first = first_layer(model)
     is_input = isinstance(model, keras.Sequential) and isinstance(first, keras.layers.InputLayer)
     layers = [{"class_name": "InputLayer", "config": {"name": first.name}}] if first and is_input else []
     traced = traced_model(model, {"class_name": "Sequential", "config": {"layers": layers}}, given)
@@ -41,21 +44,21 @@ def source_in_memory(model: Any, given: InputSection) -> Source:
     step = getattr(optimizer, "iterations", None)
     location = Location.in_memory(model.name, None if step is None else int(step))
     return as_source(
+        traced,
         location,
         f"Keras {keras.__version__} model in memory",
-        traced,
-        averages(model, optimizer, traced.trainable),
-        loss,
+        averaged=averages(model, optimizer, traced.trainable),
+        loss=loss,
     )
 
 
 def as_source(
-    location: Location,
-    kind: str,
     traced: Traced,
-    averaged: Mapping[str, Any],
-    loss: Any,
+    location: Location,
+    format_name: str,
     *,
+    averaged: Mapping[str, Any] | None = None,
+    loss: Any = None,
     reference_model: Traced | None = None,
     shared: Sequence[str] = (),
 ) -> Source:
@@ -64,6 +67,7 @@ def as_source(
     That is the same model loaded in another way, with the same names for its ports, layers and variables.
     `shared` says, in clauses for the report, what the reference has in common with the export.
     """
+    averaged = averaged or {}
     shadows = {name: f"{name}/optimizer_average" for name in averaged}
     tensors = traced.variables | {shadows[name]: tf.constant(value) for name, value in averaged.items()}
     shapes = {key: tuple(tensor.shape) for key, tensor in tensors.items()}
@@ -76,20 +80,24 @@ def as_source(
         uneven=[outputs[name] for name in traced.uneven],
         findings=[taken_padded("ragged", name) for name in caller.ragged if caller.takes_lengths],
     )
+    saved_as = {name: SavedAs(name) for name in traced.variables}
     return Source(
-        location,
-        kind,
-        traced.graph,
-        store,
-        {"model": endpoints},
-        traced.layer_calls,
-        main_output_first={layer.name for layer in caller.layers if _has_a_main_output(layer)},
-        saved_as={name: SavedAs(name) for name in traced.variables},
-        trainable=set(traced.trainable),
+        location=location,
+        format=format_name,
+        graph=traced.graph,
+        store=store,
+        signatures={"model": endpoints},
+        original=Original(
+            in_framework=partial(_reference, traced, store, reference_model, shared),
+            description="the graph that tracing it gives does",
+        ),
+        variables=SavedVariables(saved_as=saved_as, trainable=set(traced.trainable)),
+        layers=TracedLayers(
+            calls=traced.layer_calls,
+            main_output_first={layer.name for layer in caller.layers if _has_a_main_output(layer)},
+            masks=traced.masks,
+        ),
         losses={outputs[name]: each for name, each in losses_by_output(loss, traced.output_order).items()},
-        masks=traced.masks,
-        own_reference=partial(_reference, traced, store, reference_model, shared),
-        graph_description="the graph that tracing it gives does",
     )
 
 

@@ -10,9 +10,10 @@ from tfserve_export.sources.keras.saved import SavedKeras
 
 
 def saved_optimizer(keras: Any, model: Any, saved: SavedKeras) -> Any:
-    """With its state, if it kept averages; otherwise None."""
+    """The file's optimizer with its state, if it kept averages; otherwise None."""
     stated, group = saved.optimizer if isinstance(saved.optimizer, dict) else {}, "optimizer"
-    if inner := stated.get("config", {}).get("inner_optimizer"):  # mixed precision wraps the real one
+    inner = stated.get("config", {}).get("inner_optimizer")
+    if inner:  # mixed precision wraps the real one
         stated, group = inner, "optimizer/inner_optimizer"
     settings = stated.get("config", {})
     if not settings.get("use_ema"):
@@ -38,7 +39,7 @@ def saved_optimizer(keras: Any, model: Any, saved: SavedKeras) -> Any:
 
 
 def averages(model: Any, optimizer: Any, trainable: Mapping[str, tf.Variable]) -> dict[str, np.ndarray]:
-    """By variable. Empty where there are none, as before the first step, when they are all zero."""
+    """The optimizer's moving average of each variable. There are none before the first step, when all are zero."""
     optimizer = getattr(optimizer, "inner_optimizer", optimizer)
     if not getattr(optimizer, "use_ema", False) or not int(optimizer.iterations):
         return {}

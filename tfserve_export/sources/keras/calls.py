@@ -67,9 +67,13 @@ class Caller:
 
 
 def keras_caller(model: Any, config: Mapping[str, Any], given: Mapping[str, Spec], *, takes_lengths: bool) -> Caller:
-    """`given` are the inputs that the recipe states, which count where the model states none."""
+    """Work out how to call a Keras model on named tensors.
+
+    `given` are the inputs that the recipe states, which count where the model states none.
+    """
     flatten = _flatten_of(model)
-    if not (tensors := getattr(model, "inputs", None)):  # a subclass, which knows at most the shapes that built it
+    tensors = getattr(model, "inputs", None)
+    if not tensors:  # a subclass, which knows at most the shapes that built it
         specs = dict(given) or _built_with(config.get("build_config") or model.get_build_config() or {})
         return Caller(
             lambda *inputs: _predicted(model, _one_or_named(specs, inputs)),
@@ -106,11 +110,6 @@ def keras_caller(model: Any, config: Mapping[str, Any], given: Mapping[str, Spec
     )
 
 
-def mask_of(tensor: tf.Tensor) -> Any:
-    """Which steps of a layer's output are real, or None. Both Keras 2 and Keras 3 keep that in this attribute."""
-    return getattr(tensor, "_keras_mask", None)
-
-
 def _predicted(model: Any, inputs: Any) -> Any:
     """What `predict` gives for one batch, which a model may define in a `predict_step` of its own."""
     if model.predict_step.__module__.partition(".")[0] in ("keras", "tf_keras"):
@@ -135,10 +134,14 @@ def _saved_output_names(config: Mapping[str, Any]) -> list[str]:
 
 
 def module_caller(module: Any, given: Mapping[str, Spec]) -> Caller:
-    """By `input.shape` if it is set, else by its serving signature or its one tf.function with an input signature."""
+    """Work out how to call a tf.Module on named tensors.
+
+    By `input.shape` if it is set, else by its serving signature or its one tf.function with an input signature.
+    """
     if given and callable(module):
         return Caller(lambda *inputs: module(_one_or_named(given, inputs)), dict(given), output_names=["output"])
-    if signature := getattr(module, "signatures", {}).get("serving_default"):
+    signature = getattr(module, "signatures", {}).get("serving_default")
+    if signature:
         specs = {name: _spec(each) for name, each in signature.structured_input_signature[1].items()}
         return Caller(lambda *inputs: signature(**dict(zip(specs, inputs, strict=True))), specs)
     methods = {name: getattr(module, name, None) for name in dir(module) if name == "__call__" or name[0] != "_"}

@@ -15,6 +15,7 @@ from tfserve_export.sources.keras.old.changes import ATTENTIONS, MERGES
 from tfserve_export.sources.keras.rebuild import library_of
 from tfserve_export.sources.keras.saved import UNDATED, SavedKeras
 from tfserve_export.sources.keras.trace import Traced
+from tfserve_export.sources.keras_internals import layers_within
 from tfserve_export.sources.written_for import KERAS_2_UNLESS_PORTED
 
 # RandomCrop resized at inference, and the gates of a ConvLSTM were hard_sigmoid by default.
@@ -100,7 +101,7 @@ def _made_up(spec: Spec) -> tf.Tensor:
 
 
 def _layers_that_differ(model: Any) -> list[str]:
-    layers = list(model._flatten_layers())
+    layers = layers_within(model)
     has_masks = any(type(each).__name__ == "Masking" or getattr(each, "mask_zero", False) for each in layers)
     kinds = (*_CHANGED, *MERGES, *ATTENTIONS) if has_masks else _CHANGED
     return [each.name for each in layers if type(each).__name__ in kinds or _has_hard_sigmoid(each)]

@@ -44,7 +44,8 @@ def restate_lambdas(
     functions: dict[str, Function] = {}
     layers = [each for each in entries(result.config) if each["class_name"] == "Lambda"]
     names = [str(each["config"].get("name")) for each in layers]
-    if unknown := [name for name in stated if name not in names]:
+    unknown = [name for name in stated if name not in names]
+    if unknown:
         hint = did_you_mean(unknown[0], names) or f" Its Lambda layers: {listing(names, 20)}."
         raise InputError(f"model.lambdas: the model has no Lambda layer {unknown[0]}.{hint}")
     for layer, name in zip(layers, names, strict=True):
@@ -58,12 +59,15 @@ def restate_lambdas(
             function, arguments = _stand_in(shapes.get(name) or _saved_output_shape(layer, result.config)), {}
         elif settings.get("mask"):
             raise InputError(f"The Lambda layer {name} has a mask function too. Write it as a layer, in model.code.")
-        functions[key := str(len(functions))] = function
+        key = str(len(functions))
+        functions[key] = function
         layer.update(class_name=_CLASS, **({"module": None, "registered_name": _CLASS} if "module" in layer else {}))
         layer["config"] = {each: settings[each] for each in _PLAIN_SETTINGS if each in settings}
         layer["config"] |= {"function_key": key, "arguments": arguments}
-        if keras.__name__ == "keras" and name not in result.unstated and (shape := _stated_shape(settings)):
-            layer["config"]["output_shape"] = list(shape)  # or Keras 3 calls the function to find out, with no mask
+        if keras.__name__ == "keras" and name not in result.unstated:
+            shape = _stated_shape(settings)
+            if shape:  # or Keras 3 calls the function to find out, with no mask
+                layer["config"]["output_shape"] = list(shape)
     result.objects = {_CLASS: _restating_class(keras, functions)}
     return result
 
@@ -72,9 +76,13 @@ def entries(config: Any) -> Iterator[dict[str, Any]]:
     """Every saved object in a config, outermost first. How it was compiled is never built, so that is left out."""
     if isinstance(config, dict) and "class_name" in config:
         yield config
-    parts = (each for key, each in config.items() if key != "compile_config") if isinstance(config, dict) else config
-    for part in parts if isinstance(config, dict | list) else ():
-        yield from entries(part)
+    if isinstance(config, dict):
+        for key, part in config.items():
+            if key != "compile_config":
+                yield from entries(part)
+    elif isinstance(config, list):
+        for part in config:
+            yield from entries(part)
 
 
 def _restating_class(keras: Any, functions: Mapping[str, Function]) -> type:
@@ -86,7 +94,8 @@ def _restating_class(keras: Any, functions: Mapping[str, Function]) -> type:
                 settings.pop("batch_input_shape", None)  # its legacy loader has put an input layer in front
             if "output_shape" in settings:
                 settings["output_shape"] = tuple(settings["output_shape"])
-            if isinstance(policy := settings.get("dtype"), dict):
+            policy = settings.get("dtype")
+            if isinstance(policy, dict):
                 settings["dtype"] = policy["config"]["name"]
             return keras.layers.Lambda(functions[config["function_key"]], **settings)
 
@@ -160,7 +169,8 @@ def _stated_shape(settings: dict[str, Any]) -> Shape | None:
 
 def _saved_output_shape(layer: dict[str, Any], config: dict[str, Any]) -> Shape | None:
     """As the layer states it, or as newer files record it for the layer after."""
-    if (stated := _stated_shape(layer["config"])) is not None:
+    stated = _stated_shape(layer["config"])
+    if stated is not None:
         return stated
     for entry in entries(config):
         settings = entry["config"] if isinstance(entry.get("config"), dict) else {}
@@ -168,6 +178,7 @@ def _saved_output_shape(layer: dict[str, Any], config: dict[str, Any]) -> Shape 
             return tuple(settings["shape"][1:])
         if entry["class_name"] == "Sequential" and any(each is layer for each in settings.get("layers", [])[:-1]):
             following = settings["layers"][settings["layers"].index(layer) + 1]
-            if shape := (following.get("build_config") or {}).get("input_shape"):
+            shape = (following.get("build_config") or {}).get("input_shape")
+            if shape:
                 return tuple(shape[1:])
     return None

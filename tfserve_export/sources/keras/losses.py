@@ -8,13 +8,17 @@ from tfserve_export.core.scores import Loss
 
 
 def losses_by_output(saved: Any, outputs: Sequence[str]) -> dict[str, Loss]:
-    """`saved` is one loss for all outputs, a list of them, or a map from the names of outputs."""
+    """The loss that each output was trained with.
+
+    `saved` is one loss for all outputs, a list of them, or a map from the names of outputs.
+    """
     saved = without_tuple_mark(saved)
     if isinstance(saved, list | tuple):
         saved = dict(zip(outputs, saved, strict=False))
     elif not isinstance(saved, dict) or "class_name" in saved:
         saved = dict.fromkeys(outputs, saved)
-    return {output: loss for output in outputs if (loss := _loss(saved.get(output)))}
+    losses = {output: _loss(saved.get(output)) for output in outputs}
+    return {output: loss for output, loss in losses.items() if loss}
 
 
 def without_tuple_mark(saved: Any) -> Any:

@@ -18,7 +18,10 @@ _NODES, _NODE_PATH, _METADATA = 1, 3, 5  # field numbers in Keras's saved_metada
 
 
 def saved_losses(folder: Path, meta: MetaGraphDef, graph: Graph, signatures: Iterable[Endpoints]) -> dict[str, Loss]:
-    """By tensor. A signature may compute anything, so only an output that the model's last layer made has its loss."""
+    """The losses that Keras 2 noted beside a SavedModel.
+
+    By tensor. A signature may compute anything, so only an output that the model's last layer made has its loss.
+    """
     try:
         model = json.loads(_root_metadata(folder, meta))
         name, loss = model["name"], model["training_config"]["loss"]
@@ -53,7 +56,7 @@ def _root_metadata(folder: Path, meta: MetaGraphDef) -> str | bytes:
 
 
 def _output_layers(config: Mapping[str, Any]) -> dict[str, str]:
-    """By the name that a loss knows each output by, in the order of a list of losses."""
+    """The layer of each output, by the name that a loss knows it by, in the order of a list of losses."""
     outputs = without_tuple_mark(config.get("output_layers"))
     if outputs is None:  # a Sequential model's is its last
         return {layer["config"]["name"]: layer["config"]["name"] for layer in config.get("layers", [])[-1:]}

@@ -10,6 +10,13 @@ from dataclasses import dataclass, field
 from pathlib import PurePosixPath
 from typing import Any
 
+from tfserve_export.sources.keras_internals import (
+    checkpoint_dependencies,
+    is_saveable,
+    saved_attributes,
+    saved_class_name,
+)
+
 Places = dict[str, Any]  # the part of the model at each path
 
 
@@ -64,10 +71,9 @@ class _Keras2Walk(_Walk):
             return
         self.seen.add(id(part))
         self.places[path] = part
-        children = list(self.keras.src.saving.saving_lib._walk_trackable(part))
+        children = saved_attributes(self.keras, part)
         if not self.is_backwards:
-            if hasattr(type(part), "_layer_checkpoint_dependencies"):
-                children.append(("_layer_checkpoint_dependencies", part._layer_checkpoint_dependencies))
+            children += checkpoint_dependencies(part)
             children.sort(key=lambda child: child[0])
         for name, child in children:
             if self.is_layer(child):
@@ -79,7 +85,7 @@ class _Keras2Walk(_Walk):
         counts: Counter[str] = Counter()
         for part in container.values() if isinstance(container, dict) else container:
             if self.is_layer(part) and (self.counts_repeats or id(part) not in self.seen):
-                kind = self.keras.src.utils.generic_utils.to_snake_case(type(part).__name__)
+                kind = saved_class_name(self.keras, part)
                 self.visit(part, _joined(path, _numbered(kind, counts)))
 
 
@@ -95,15 +101,15 @@ class _Keras3Walk(_Walk):
             return
         self.seen.add(id(part))
         self.places[path] = part
-        for name, child in self.keras.src.saving.saving_lib._walk_saveable(part):
+        for name, child in saved_attributes(self.keras, part):
             if self._is_part(child):
                 self.visit(child, _joined(path, name))
             elif isinstance(child, list | dict | tuple):
                 self._visit_all(child, _joined(path, name))
 
     def _is_part(self, thing: Any) -> bool:
-        is_saveable = isinstance(thing, self.keras.src.saving.keras_saveable.KerasSaveable)
-        return is_saveable and not isinstance(thing, self.keras.metrics.Metric | self.keras.optimizers.Optimizer)
+        is_for_training = isinstance(thing, self.keras.metrics.Metric | self.keras.optimizers.Optimizer)
+        return is_saveable(self.keras, thing) and not is_for_training
 
     def _visit_all(self, container: Any, path: str) -> None:
         if path not in self.present:
@@ -114,7 +120,7 @@ class _Keras3Walk(_Walk):
             if isinstance(part, list | dict | tuple):
                 self._visit_all(part, _joined(path, _numbered("container", counts)))
             elif self._is_part(part):
-                kind = self.keras.src.utils.naming.to_snake_case(type(part).__name__)
+                kind = saved_class_name(self.keras, part)
                 place, name = _joined(path, _numbered(kind, counts)), getattr(part, "name", kind)
                 # A builder may list its layers in another order. A name that somebody chose then tells which is which.
                 is_chosen = not re.fullmatch(rf"{re.escape(kind)}(_\d+)?", name)

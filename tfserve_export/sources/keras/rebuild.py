@@ -22,6 +22,12 @@ from tfserve_export.sources.keras.old.weights import load_weights as load_legacy
 from tfserve_export.sources.keras.saved import SavedKeras
 from tfserve_export.sources.keras.screen import NeedsCode, screened, unknown_names
 from tfserve_export.sources.keras.vocabularies import require_vocabularies
+from tfserve_export.sources.keras_internals import (
+    model_from_hdf5_config,
+    reading_an_archive,
+    safe_mode,
+    sharing_objects,
+)
 from tfserve_export.sources.user_code import UserCode
 
 
@@ -35,7 +41,10 @@ class Rebuilt:
 
 
 def rebuild(saved: SavedKeras, section: ModelSection, code: UserCode, shapes: Mapping[str, Shape]) -> Rebuilt:
-    """`shapes` are those that the recipe gives for the outputs of layers."""
+    """Screen a saved config, bring it up to date, and build it with its weights.
+
+    `shapes` are those that the recipe gives for the outputs of layers.
+    """
     assert saved.config
     keras = _library(saved, code)
     restated = restate_lambdas(keras, saved.config, section.lambdas or {}, code, shapes, trust=section.trust)
@@ -89,7 +98,7 @@ def _first_failure(failure: Exception) -> Exception:
 
 
 def load_weights(model: Any, saved: SavedKeras, *, is_rebuilt: bool = False) -> None:
-    """Into a model that has been built already."""
+    """Load the file's weights into a model that has been built already."""
     keras = library_of(model)
     if saved.form == "legacy HDF5":
         with saved.weights() as file:
@@ -107,7 +116,8 @@ def library_of(thing: Any) -> Any:
 
 def _imported(name: str) -> Any:
     keras = importlib.import_module(name)
-    if (backend := keras.backend.backend()) != "tensorflow":
+    backend = keras.backend.backend()
+    if backend != "tensorflow":
         raise InputError(
             f"Keras was imported with the {backend} backend, which cannot change within a process. "
             "Save the model, and export it with the command or in a process of its own."
@@ -142,13 +152,14 @@ def _remedy(keras: Any, config: dict[str, Any], objects: Mapping[str, Any], *, t
     """Code is asked for only where the config names something that Keras lacks."""
     if trust and any(each["class_name"] == "Lambda" for each in entries(config)):
         return "If another Python stored its Lambda layers, state them in model.lambdas."
-    if unknown := [name for name in unknown_names(keras, config) if name not in objects]:
+    unknown = [name for name in unknown_names(keras, config) if name not in objects]
+    if unknown:
         return f"Name the file that defines {listing(unknown)} in model.code."
     return "In the Keras that wrote the file, save the model as a SavedModel, and name that."
 
 
 def _load(keras: Any, saved: SavedKeras, config: dict[str, Any], objects: dict[str, Any], *, trust: bool) -> Any:
-    """Without compiling: losses and optimizers are where old files differ most, and serving needs neither."""
+    """Build the model and load its weights. It is not compiled: serving needs neither loss nor optimizer."""
     config = {key: value for key, value in copy.deepcopy(config).items() if key != "compile_config"}
     if keras.__name__ == "tf_keras":
         keras.backend.reset_uids()  # or the names that it makes up would depend on what was loaded before
@@ -162,37 +173,31 @@ def _load(keras: Any, saved: SavedKeras, config: dict[str, Any], objects: dict[s
 def _built_by_keras_2(
     keras: Any, config: dict[str, Any], objects: dict[str, Any], *, is_archive: bool, trust: bool
 ) -> Any:
-    saving = keras.src.saving
-    with keras.utils.custom_object_scope(objects), saving.serialization_lib.SafeModeScope(not trust):
+    with keras.utils.custom_object_scope(objects), safe_mode(keras, is_on=not trust):
         if not is_archive:
             return keras.models.model_from_json(json.dumps(config), objects)
         _leave_building_to_the_call(keras, config, objects)
-        switch = saving.saving_lib._SAVING_V3_ENABLED  # by which its layers know the form of their configs
-        before, switch.value = getattr(switch, "value", False), True
-        try:
-            with saving.serialization_lib.ObjectSharingScope():
-                return keras.saving.deserialize_keras_object(config, objects, safe_mode=not trust)
-        finally:
-            switch.value = before
+        with reading_an_archive(keras), sharing_objects(keras):
+            return keras.saving.deserialize_keras_object(config, objects, safe_mode=not trust)
 
 
 def _leave_building_to_the_call(keras: Any, config: dict[str, Any], objects: Mapping[str, Any]) -> None:
     """Keras 2 builds a layer of the user's from its config and again at its call, which reorders its variables."""
     for model in entries(config):
-        for layer in inner_entries(model) if model["class_name"] in MODELS else ():
+        if model["class_name"] not in MODELS:
+            continue
+        for layer in inner_entries(model):
             build = getattr(objects.get(layer["class_name"]), "build_from_config", None)
             if build is keras.layers.Layer.build_from_config:
                 layer.pop("build_config", None)
 
 
 def _built_by_keras_3(keras: Any, config: dict[str, Any], objects: dict[str, Any], *, trust: bool) -> Any:
-    serialization = keras.src.saving.serialization_lib
     if "module" in config:
-        with serialization.ObjectSharingScope():
+        with sharing_objects(keras):
             return keras.saving.deserialize_keras_object(config, objects, safe_mode=not trust)
-    legacy = keras.src.legacy.saving
-    with legacy.saving_options.keras_option_scope(use_legacy_config=True), serialization.SafeModeScope(not trust):
-        return legacy.saving_utils.model_from_config(legacy.json_utils.decode(json.dumps(config)), objects)
+    with safe_mode(keras, is_on=not trust):
+        return model_from_hdf5_config(keras, config, objects)
 
 
 def _as_model(keras: Any, loaded: Any, saved: SavedKeras) -> Any:

@@ -15,14 +15,17 @@ from tfserve_export.graph.execute import reason
 from tfserve_export.graph.nodes import node_name
 from tfserve_export.graph.reference import Carried, Nudge, Reference
 from tfserve_export.graph.screen import WRITE
-from tfserve_export.sources.keras.calls import mask_of
 from tfserve_export.sources.keras.trace import Traced
+from tfserve_export.sources.keras_internals import mask_of
 from tfserve_export.sources.source import Selection
 from tfserve_export.sources.store import Store
 
 
 def keras_reference(traced: Traced, store: Store, description: str, selection: Selection) -> Reference | None:
-    """None where the recipe cuts the model somewhere that Keras has no way to feed or to show."""
+    """Make Keras itself the reference.
+
+    None where the recipe cuts the model somewhere that Keras has no way to feed or to show.
+    """
     own_inputs = {tensor: name for name, tensor in traced.endpoints.inputs.items()}
     own_outputs = {tensor: name for name, tensor in traced.endpoints.outputs.items()}
     calls = ((name, enumerate(tensors)) for name, tensors in traced.layer_calls.items())

@@ -14,8 +14,9 @@ import h5py
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.paths import read_text
 from tfserve_export.core.phrases import listing
-from tfserve_export.sources.locate import KERAS_WEIGHTS, Location
+from tfserve_export.sources.location import Location
 
+KERAS_WEIGHTS = "model.weights.h5"  # inside a .keras file, or its folder
 UNDATED = "2 or 3"
 MAX_CONFIG_BYTES = 256_000_000
 _DAMAGE = (OSError, KeyError, ValueError, TypeError, AttributeError, RecursionError, zipfile.BadZipFile)
@@ -32,6 +33,10 @@ class SavedKeras:
     backend: str = "tensorflow"
     optimizer: dict[str, Any] | None = None
     loss: Any = None
+
+    @property
+    def format(self) -> str:
+        return f"Keras {self.version} file"
 
     @property
     def release(self) -> tuple[int, ...]:
@@ -70,7 +75,8 @@ def read_saved(location: Location) -> SavedKeras:
 def _from_archive(file: Path) -> SavedKeras:
     def read(name: str) -> Any:
         with ((file if file.is_dir() else zipfile.Path(file)) / name).open("rb") as stream:
-            if len(text := stream.read(MAX_CONFIG_BYTES + 1)) > MAX_CONFIG_BYTES:
+            text = stream.read(MAX_CONFIG_BYTES + 1)
+            if len(text) > MAX_CONFIG_BYTES:
                 raise ValueError(f"its {name} is above {MAX_CONFIG_BYTES:,} bytes")
         return json.loads(text)
 

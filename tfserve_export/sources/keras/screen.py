@@ -37,9 +37,12 @@ class NeedsCode(CheckFailed):
         modules = {"keras_hub" if each.startswith("keras_hub.") else TO_FILL_IN for each in classes.values()}
         lines = {"code": sorted(modules), "lambdas": dict.fromkeys(lambdas, TO_FILL_IN)}
         self.recipe_keys = {key: value for key, value in lines.items() if value}
-        how = ["In model.code, name the Python files or modules that define the classes."] * bool(classes)
-        how += ["In model.lambdas, state each function again, as an expression in x or an import path."] * bool(lambdas)
-        how += ["If you trust the file, model.trust=true runs what it stores instead."] * bool(lambdas)
+        how = []
+        if classes:
+            how.append("In model.code, name the Python files or modules that define the classes.")
+        if lambdas:
+            how.append("In model.lambdas, state each function again, as an expression in x or an import path.")
+            how.append("If you trust the file, model.trust=true runs what it stores instead.")
         message = f"The model needs Python, and what a file stores is never run: {listing(self.layers, 20)}."
         super().__init__([error("ops", message, " ".join([*how, recipe_advice(self.recipe_keys)]))])
 
@@ -67,12 +70,15 @@ def screened(keras: Any, config: dict[str, Any], code: UserCode, ours: Container
             unsafe.append(f"{label} reading {settings['vocabulary']}")
         if kind in ours:
             continue
-        if (is_foreign or module in ("", "builtins")) and (theirs := _theirs(keras, name, module, code)):
+        may_be_theirs = is_foreign or module in ("", "builtins")
+        theirs = _theirs(keras, name, module, code) if may_be_theirs else None
+        if theirs:
             needs.objects |= {name: theirs} if kind == "function" else {name: theirs, kind: theirs}
         elif trust:
             continue
         elif is_foreign or ("module" in entry and not module and "trainable" in settings):
-            needs.classes[f"{name if kind == 'function' else label}{f' from {module}' * bool(module)}"] = module
+            what = name if kind == "function" else label
+            needs.classes[f"{what} from {module}" if module else what] = module
         elif why := _why_unsafe(kind, settings):
             unsafe.append(f"{label}{why}")
         elif "trainable" in settings and not module and kind not in _BUILT_IN and not hasattr(keras.layers, kind):
@@ -100,7 +106,7 @@ def unknown_names(keras: Any, config: dict[str, Any]) -> list[str]:
 
 
 def _theirs(keras: Any, name: str, module: str, code: UserCode) -> Any:
-    """From `model.code`, or from what code that has run already registered with Keras."""
+    """Find the user's object in `model.code`, or among what code that has run already registered with Keras."""
     return code.find(name, module) or keras.saving.get_custom_objects().get(name)
 
 

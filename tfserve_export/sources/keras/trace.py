@@ -10,7 +10,8 @@ from tfserve_export.graph.build import Tensors, op_name
 from tfserve_export.graph.graph import Graph
 from tfserve_export.graph.inline import inline_calls
 from tfserve_export.graph.nodes import attr, node_name
-from tfserve_export.sources.keras.calls import Called, Caller, mask_of
+from tfserve_export.sources.keras.calls import Called, Caller
+from tfserve_export.sources.keras_internals import mask_of
 from tfserve_export.sources.source import Endpoints
 
 
@@ -65,7 +66,8 @@ def _resolve_captures(graph: Graph, function: Any) -> dict[str, tf.Variable]:
     by_handle = {id(variable.handle): variable for variable in function.variables}
     variables, moves = {}, {}
     for outer, inner in function.graph.captures:
-        if (variable := by_handle.get(id(outer))) is not None:
+        variable = by_handle.get(id(outer))
+        if variable is not None:
             name = variable.name.partition(":")[0]
             moves[inner.name] = graph.add(name, "VarHandleOp", dtype=variable.dtype, shape=variable.shape)
             variables[node_name(moves[inner.name])] = variable

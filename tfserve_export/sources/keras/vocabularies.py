@@ -10,12 +10,16 @@ from typing import Any
 import tensorflow as tf
 
 from tfserve_export.core.errors import InputError
+from tfserve_export.sources.keras_internals import lacks_vocabulary, layers_within
 
 _REMEDY = "Pass the tokens to the layer as vocabulary=, which is saved exactly, or export the model from memory."
 
 
 def load_vocabulary(lookup: Any, file: Path, name: str, sizes: Collection[int]) -> None:
-    """`sizes` are those that the config states for the layer, or for any layer where names do not tell which it is."""
+    """Give a lookup layer the tokens of its vocabulary.txt.
+
+    `sizes` are those that the config states for the layer, or for any layer where names do not tell which it is.
+    """
     try:
         text = file.read_bytes().decode()
     except UnicodeDecodeError as cause:
@@ -38,10 +42,9 @@ def load_vocabulary(lookup: Any, file: Path, name: str, sizes: Collection[int]) 
 
 
 def require_vocabularies(model: Any, file: Path) -> None:
-    """Keras leaves them out of a file of weights, and loads that without a word."""
-    for layer in model._flatten_layers():
-        initializer = getattr(getattr(layer, "lookup_table", None), "_initializer", None)
-        if type(initializer).__name__ == "NullInitializer":
+    """Refuse a lookup layer that has no vocabulary: Keras leaves those out of a file of weights, and does not say."""
+    for layer in layers_within(model):
+        if lacks_vocabulary(layer):
             raise InputError(
                 f"{file.name} holds no vocabulary for the layer {layer.name}. "
                 "Name the .keras file of the whole model, or give the layer its vocabulary in model._target_."

@@ -16,11 +16,12 @@ _Family = list[tuple[list[int], int]]  # the numbers in each name and its place 
 
 
 def in_stored_order(variables: list[Any], stored: list[NamedArray]) -> list[Any] | None:
-    """None where the names do not tell."""
+    """Put the variables in the order of the arrays, by their names. None where the names do not tell."""
     ours = [getattr(each, "path", None) or getattr(each, "name", "") for each in variables]
     theirs = [name for name, _ in stored]
     for scopes in (slice(None), slice(-3, None), slice(-2, None)):  # the outer ones depend on how it was first called
-        if places := _paired(_families(ours, scopes), _families(theirs, scopes)):
+        places = _paired(_families(ours, scopes), _families(theirs, scopes))
+        if places:
             return [variables[places[index]] for index in range(len(stored))]
     return None
 

@@ -11,9 +11,10 @@ NamedArray = tuple[str, np.ndarray]
 
 
 def arrays_by_layer(file: h5py.File) -> dict[str, list[NamedArray]]:
-    """For each layer that has any, in the order of the file."""
+    """The arrays of each layer that has any, in the order of the file."""
     group = _weights_group(file)
-    return {name: arrays for name in _names(group, "layer_names") if (arrays := _arrays(group[name]))}
+    by_layer = {name: _arrays(group[name]) for name in _names(group, "layer_names")}
+    return {name: arrays for name, arrays in by_layer.items() if arrays}
 
 
 def arrays_of_model(file: h5py.File) -> list[NamedArray]:
@@ -26,7 +27,8 @@ def weights_release(file: h5py.File) -> KerasRelease:
     """The release that wrote the weights, which beside a model.json need not be the one that wrote that."""
     group = _weights_group(file)
     version = _text(group.attrs.get("keras_version", file.attrs.get("keras_version", "1")))
-    if backend := group.attrs.get("backend", file.attrs.get("backend")):
+    backend = group.attrs.get("backend", file.attrs.get("backend"))
+    if backend:
         return KerasRelease(version, _text(backend))
     # Keras 1 did not save its backend, but only TensorFlow ends the name of a variable with ":0".
     names = [name for layer in _names(group, "layer_names") for name in _names(group[layer], "weight_names")]

@@ -95,7 +95,8 @@ def _rename(entry: Entry) -> None:
     if kind != "Embedding":
         new.pop("input_dim", None)
     new.pop("input_length", None)
-    if sides := [new.pop(key) for key in _KERNEL_SIDES if key in new]:
+    sides = [new.pop(key) for key in _KERNEL_SIDES if key in new]
+    if sides:
         new["kernel_size"] = sides
     if "dim_ordering" in new:
         new["data_format"] = _DATA_FORMATS[new.pop("dim_ordering")]

@@ -7,10 +7,10 @@ from tfserve_export.sources.keras.lambdas import entries
 from tfserve_export.sources.keras.old.configs import Entry, layer_entries, refusal
 from tfserve_export.sources.keras.old.output_padding import restore_output_padding
 from tfserve_export.sources.keras.old.release import KerasRelease
+from tfserve_export.sources.keras_internals import OP_MODULES
 
 _CLASSES = {"OrthogonalInitializer": "Orthogonal"}
 _PUBLIC_MODULES = ("initializers", "regularizers", "constraints")
-_OP_MODULES = [f"keras.src.ops.{name}" for name in ("numpy", "nn", "core", "math", "image", "linalg")]
 
 
 def upgrade_keras_3(model: Entry, release: KerasRelease) -> dict[str, Any]:
@@ -32,12 +32,15 @@ def upgrade_keras_3(model: Entry, release: KerasRelease) -> dict[str, Any]:
         is_interpolated = kind == "UpSampling2D" and settings.get("interpolation") != "nearest"
         if is_interpolated and settings.get("data_format") == "channels_first" and release.number < (3, 2):
             raise refusal(entry, "before Keras 3.2 it mixed up the axes of channels_first")
-        if "trainable" in settings and (earlier := stand_in(kind, settings, release)):
+        earlier = stand_in(kind, settings, release) if "trainable" in settings else None
+        if earlier:
             name = f"Earlier{kind}"
             used.setdefault(name, earlier)
             entry.update(class_name=name, module=None, registered_name=name)
-        elif "module" not in entry and (module := _module_in_hdf5(entry)):
-            entry["module"] = module
+        elif "module" not in entry:
+            module = _module_in_hdf5(entry)
+            if module:
+                entry["module"] = module
     return used
 
 
@@ -80,7 +83,7 @@ def _module_in_hdf5(entry: Entry) -> str | None:
     if "trainable" in settings:
         is_misread = "score_mode" in settings or isinstance(settings.get("axis"), list)
         return "keras.layers" if is_misread and hasattr(keras.layers, kind) else None
-    for module in _OP_MODULES:
+    for module in OP_MODULES:
         found = getattr(importlib.import_module(module), kind, None)
         if isinstance(found, type) and issubclass(found, keras.Operation) and "inbound_nodes" in entry:
             return module

@@ -9,6 +9,7 @@ from keras import ops
 from tfserve_export.sources.keras.old.changes import ATTENTIONS, MERGES
 from tfserve_export.sources.keras.old.configs import cannot_reproduce
 from tfserve_export.sources.keras.old.release import KerasRelease
+from tfserve_export.sources.keras_internals import WithOwnSoftmax
 
 _CONVOLUTIONS = ("Conv", "SeparableConv", "DepthwiseConv")
 
@@ -46,10 +47,9 @@ class _AdditiveSoftmax(keras.layers.Softmax):
         return super().call(inputs)
 
 
-class _AdditiveAttention(keras.layers.MultiHeadAttention):
-    def _build_attention(self, rank: int) -> None:
-        super()._build_attention(rank)
-        self._softmax.__class__ = _named("Softmax", _AdditiveSoftmax)
+class _AdditiveAttention(WithOwnSoftmax, keras.layers.MultiHeadAttention):
+    def softmax_class(self) -> type:
+        return _named("Softmax", _AdditiveSoftmax)
 
 
 class _ResizingCrop(keras.layers.RandomCrop):

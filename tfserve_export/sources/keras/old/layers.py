@@ -6,6 +6,7 @@ import tensorflow as tf
 from tf_keras import activations, backend, layers
 
 from tfserve_export.sources.keras.old.configs import cannot_reproduce
+from tfserve_export.sources.keras_internals import WithoutInputMasks
 
 
 def to_channels_last(x: tf.Tensor, data_format: str) -> tf.Tensor:
@@ -62,11 +63,8 @@ class UndatedSoftmax(layers.Softmax):
         return super().call(inputs)  # 2.4 would have failed on a mask that does not fit
 
 
-class UnmaskedAttention(layers.MultiHeadAttention):
+class UnmaskedAttention(WithoutInputMasks, layers.MultiHeadAttention):
     """Uses the attention_mask that it is given, and neither uses nor hands on the masks of its inputs."""
-
-    def _compute_attention_mask(self, *inputs: Any, attention_mask: Any = None, **others: Any) -> Any:
-        return attention_mask
 
     def compute_mask(self, inputs: Any, mask: Any = None) -> None:
         return None

@@ -18,7 +18,8 @@ _CONVOLUTIONS = (layers.Conv1D, layers.Conv2D, layers.Conv3D, *_DEPTHWISE)  # th
 
 def join_gates(stored: list[NamedArray]) -> list[NamedArray]:
     """Keras 1 saved three arrays for each gate of an RNN, where later releases save three in all."""
-    parts = [match[1] if (match := _GATE_ARRAY.search(name)) else "" for name, _ in stored]
+    matches = [_GATE_ARRAY.search(name) for name, _ in stored]
+    parts = [match[1] if match else "" for match in matches]
     joined: list[NamedArray] = []
     start = 0
     while start < len(stored):

@@ -10,7 +10,8 @@ _Tensor = list[Any]  # a layer's name, which call of it, and which output of tha
 
 def upgrade_sequentials(model: Entry) -> None:
     for entry in entries(model):
-        if entry["class_name"] != "Sequential" or not (layers := inner_entries(entry)):
+        layers = inner_entries(entry) if entry["class_name"] == "Sequential" else []
+        if not layers:
             continue
         if is_merge(layers[0]):
             _to_functional(entry)

@@ -2,7 +2,6 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator
 from typing import Any
 
 import h5py
@@ -14,6 +13,7 @@ from tfserve_export.sources.keras.old.by_name import in_stored_order, is_out_of_
 from tfserve_export.sources.keras.old.configs import WeightsMisfit
 from tfserve_export.sources.keras.old.hdf5 import NamedArray, arrays_by_layer, arrays_of_model, weights_release
 from tfserve_export.sources.keras.old.release import KerasRelease
+from tfserve_export.sources.keras_internals import layers_within, weights_outside_layers
 
 # Names that have meant the same in every release, and so show when weights are in another order than we expect.
 _ROLE = re.compile(r"(?:^|/)(kernel|recurrent_kernel|bias|gamma|beta|moving_mean|moving_variance)(?:_\d+)?(?::0)?$")
@@ -35,16 +35,13 @@ def load_weights(model: Any, file: h5py.File, *, is_keras_3: bool = False) -> No
                 _assign(layer, variable, value)
         else:
             _load_layer(layer, stored[name], release)
-    if is_keras_3:
-        weights = set(map(id, model.weights))  # without those of its metrics
-        own = [each for each in model._trainable_variables + model._non_trainable_variables if id(each) in weights]
-    else:
-        own = model._trainable_weights + model._non_trainable_weights
-    if len(own) != len(arrays := arrays_of_model(file)):
+    own = weights_outside_layers(model, is_keras_3=is_keras_3)
+    arrays = arrays_of_model(file)
+    if len(own) != len(arrays):
         raise _misfit(model, f"it has {len(own)} weights of its own and the file {len(arrays)}")
     for variable, (_, value) in zip(own, arrays, strict=True):
         _assign(model, variable, value)
-    for layer in _layers_within(model):
+    for layer in layers_within(model):
         if not is_keras_3 or (layer.weights and hasattr(layer, "finalize_state")):
             layer.finalize_state()  # Normalization, for one, computes with a copy of its weights
 
@@ -54,9 +51,10 @@ def _variables_for(layer: Any, stored: list[NamedArray]) -> list[Any]:
     variables = layer.trainable_weights + layer.non_trainable_weights
     if len(variables) != len(stored):
         raise _misfit(layer, f"it has {len(variables)} weights and the file {len(stored)}")
-    if by_name := in_stored_order(variables, stored):
+    by_name = in_stored_order(variables, stored)
+    if by_name:
         return by_name
-    if is_out_of_order(stored) and all(inner.trainable for inner in _layers_within(layer)):
+    if is_out_of_order(stored) and all(inner.trainable for inner in layers_within(layer)):
         raise WeightsMisfit(
             f"Some layers of {layer.name} seem to have been frozen when it was saved, which changes the order of their "
             "weights, and their names in the file are not those in the model. Name or freeze them as they were then."
@@ -69,7 +67,7 @@ def _load_layer(layer: Any, stored: list[NamedArray], release: KerasRelease) -> 
 
     stored = join_gates(stored) if release.is_keras_1 else stored
     variables = _variables_for(layer, stored)
-    owners = {id(variable): inner for inner in _layers_within(layer) for variable in inner.weights}
+    owners = {id(variable): inner for inner in layers_within(layer) for variable in inner.weights}
     values = {id(variable): value for variable, (_, value) in zip(variables, stored, strict=True)}
     by_owner = defaultdict(list)
     for variable in variables:
@@ -106,8 +104,3 @@ def _misfit(layer: Any, why: str) -> WeightsMisfit:
     return WeightsMisfit(
         f"The weights do not fit the layer {layer.name}: {why}. Use the weights that were saved with this model."
     )
-
-
-def _layers_within(layer: Any) -> Iterator[Any]:
-    """The layer and all that it holds, each before what it holds."""
-    return layer._flatten_layers()

@@ -1,0 +1,33 @@
+"""Every use of a private TensorFlow API, so that a new release of TensorFlow has one file to be checked against."""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+from tensorflow.core.framework.attr_value_pb2 import AttrValue
+from tensorflow.core.framework.op_def_pb2 import OpDef
+from tensorflow.python.framework import op_def_registry
+from tensorflow.python.framework.function import Defun
+
+
+def registered_op(name: str) -> OpDef | None:
+    """The definition of an op, or None if this TensorFlow has no such op."""
+    return op_def_registry.get(name)
+
+
+def function_named_by_content(body: Callable[[tf.Tensor], tf.Tensor], dtype: tf.DType) -> Any:
+    """Make a graph function of one tensor, which is never inlined.
+
+    Unlike a tf.function, it is named after its content: the same in every run, and never the name of a source's own.
+    """
+    return Defun(dtype, noinline=True)(body)
+
+
+def set_attribute(op: tf.Operation, key: str, value: AttrValue) -> None:
+    """Change an op that is in a graph already, without inferring its shapes again."""
+    op._set_attr(key, value)
+
+
+def is_trackable(thing: Any) -> bool:
+    """Whether a checkpoint can hold it. A tf.Module is one such thing, and a Keras 3 model another."""
+    return isinstance(thing, tf.__internal__.tracking.Trackable)
