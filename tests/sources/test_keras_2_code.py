@@ -12,7 +12,7 @@ import tf_keras
 
 from support import asked, random, served
 from tfserve_export import InputError
-from tfserve_export.sources.user_code import UserCode
+from tfserve_export.sources.formats.recipe.user_code import UserCode
 
 IDS = np.int32([[1, 2, 3, 0, 0], [4, 0, 0, 0, 0], [5, 6, 7, 8, 1]])
 X = 2 * random(3, 6)

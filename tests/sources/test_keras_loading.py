@@ -15,7 +15,7 @@ import tf_keras
 
 from support import FIXTURES, asked, messages, random, served
 from tfserve_export import CheckFailed, InputError
-from tfserve_export.sources.keras.old import keras_3_layers
+from tfserve_export.sources.formats.keras.old import keras_3_layers
 
 pytestmark = pytest.mark.slow
 

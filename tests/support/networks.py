@@ -7,7 +7,7 @@ from support import v1
 from tfserve_export.graph.build import capture, flat_graph
 from tfserve_export.graph.execute import NetworkRunner
 from tfserve_export.graph.network import Network
-from tfserve_export.sources.variables import large_constants, with_weights
+from tfserve_export.sources.weights.variables import large_constants, with_weights
 
 MAP = 6, 6, 4
 

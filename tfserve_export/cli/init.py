@@ -17,9 +17,14 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--name", help="of the recipe, and so of the model (default: from the path)")
     options = parser.parse_args(arguments)
     load_tensorflow()
-    from tfserve_export.sources.inspection import inspect
-    from tfserve_export.sources.keras.screen import NeedsCode
-    from tfserve_export.sources.starter_recipe import is_complete, open_questions, recipe_for_code, starter_recipe
+    from tfserve_export.sources.formats.keras.screen import NeedsCode
+    from tfserve_export.sources.inspect.inspection import inspect
+    from tfserve_export.sources.inspect.starter_recipe import (
+        is_complete,
+        open_questions,
+        recipe_for_code,
+        starter_recipe,
+    )
 
     path = source_path(options.path)
     try:

@@ -9,7 +9,7 @@ from tfserve_export.core.paths import source_path
 from tfserve_export.core.phrases import counted, listing, shape_text, yaml_text
 
 if TYPE_CHECKING:
-    from tfserve_export.sources.inspection import Inspection
+    from tfserve_export.sources.inspect.inspection import Inspection
 
 _SHOWN_VARIABLES = 40
 
@@ -19,7 +19,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("path", help="anything that source= takes")
     options = parser.parse_args(arguments)
     load_tensorflow()
-    from tfserve_export.sources.inspection import inspect
+    from tfserve_export.sources.inspect.inspection import inspect
 
     found = inspect(source_path(options.path))
     if options.json:

@@ -25,13 +25,13 @@ from tfserve_export.passes.repair.branches import with_branches_resolved
 from tfserve_export.passes.repair.dropout import without_disabled_dropout
 from tfserve_export.passes.repair.switches import by_effect, serving_values
 from tfserve_export.passes.repair.updates import without_updates
-from tfserve_export.sources.candidates import aliases_for, find_candidates, needs_of
-from tfserve_export.sources.keras.screen import NeedsCode
+from tfserve_export.sources.formats.keras.screen import NeedsCode
+from tfserve_export.sources.inspect.candidates import aliases_for, find_candidates, needs_of
 from tfserve_export.sources.masks import masks_for_heads
 from tfserve_export.sources.source import Endpoints, Source
 from tfserve_export.sources.state import State, cut_with_updates, with_state_as_values
 from tfserve_export.sources.tables import with_assets_embedded, with_tables_filled
-from tfserve_export.sources.variables import with_initial_values, with_variables_initialized
+from tfserve_export.sources.weights.variables import with_initial_values, with_variables_initialized
 
 _MOST_CHOICES = 64
 _GRAPH_REMEDY = (

@@ -19,16 +19,16 @@ from tfserve_export.core.scores import Loss
 from tfserve_export.core.tensors import DEFAULT_SIGNATURE
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.reference import Reference
-from tfserve_export.sources.built import with_architecture
 from tfserve_export.sources.extract import extract
+from tfserve_export.sources.formats.keras.as_source import source_in_memory
+from tfserve_export.sources.formats.recipe.built import with_architecture
 from tfserve_export.sources.graph_reference import graph_references
-from tfserve_export.sources.keras.as_source import source_in_memory
 from tfserve_export.sources.locate import open_source
 from tfserve_export.sources.reader import ReadOptions
-from tfserve_export.sources.restore import Origin, restore
 from tfserve_export.sources.source import Selection, Source
 from tfserve_export.sources.state import state_questions, with_state_ports
-from tfserve_export.sources.variables import large_constants, with_weights
+from tfserve_export.sources.weights.restore import Origin, restore
+from tfserve_export.sources.weights.variables import large_constants, with_weights
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tfserve_export.core import layout
-from tfserve_export.sources.checkpoints import Checkpoint
+from tfserve_export.sources.weights.checkpoints import Checkpoint
 
 
 @dataclass(frozen=True, kw_only=True)

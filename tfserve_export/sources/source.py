@@ -19,7 +19,7 @@ from tfserve_export.graph.graph import Graph
 from tfserve_export.graph.nodes import canonical, output_index
 from tfserve_export.graph.reference import Carried, Reference
 from tfserve_export.sources.location import Location
-from tfserve_export.sources.store import Store
+from tfserve_export.sources.weights.store import Store
 
 
 @dataclass(frozen=True)

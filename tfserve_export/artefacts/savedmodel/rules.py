@@ -11,7 +11,7 @@ from tfserve_export.data.codec import JSON_DTYPES
 from tfserve_export.graph.files import init_ops
 from tfserve_export.graph.nodes import attr, demands_xla
 from tfserve_export.graph.screen import RANDOM, TABLE, TABLE_FILLER, VARIABLES
-from tfserve_export.sources.checkpoints import find_checkpoints
+from tfserve_export.sources.weights.checkpoints import find_checkpoints
 
 
 def model_rules(saved: SavedModel) -> list[Finding]:

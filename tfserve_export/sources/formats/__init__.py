@@ -2,8 +2,8 @@
 
 from tfserve_export.sources.formats.checkpoint import CheckpointReader
 from tfserve_export.sources.formats.frozen_graph import FrozenGraphReader
+from tfserve_export.sources.formats.keras.reader import KerasReader
 from tfserve_export.sources.formats.saved_model import SavedModelReader
-from tfserve_export.sources.keras.reader import KerasReader
 from tfserve_export.sources.reader import Reader
 
 # The first that recognises a path reads it.

@@ -4,12 +4,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from tfserve_export.core import layout
-from tfserve_export.sources.checkpoints import Checkpoint, choose, find_checkpoints, graph_beside, prefix_of
-from tfserve_export.sources.graph_files import graph_source, is_session_bundle, meta_graph_in
+from tfserve_export.sources.formats.graph_files import graph_source, is_session_bundle, meta_graph_in
 from tfserve_export.sources.location import Location
 from tfserve_export.sources.reader import Reader, ReadOptions
 from tfserve_export.sources.source import Source
-from tfserve_export.sources.store import open_checkpoint
+from tfserve_export.sources.weights.checkpoints import Checkpoint, choose, find_checkpoints, graph_beside, prefix_of
+from tfserve_export.sources.weights.store import open_checkpoint
 
 
 class CheckpointReader(Reader):

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tfserve_export.sources.graph_files import graph_source, meta_graph_in
+from tfserve_export.sources.formats.graph_files import graph_source, meta_graph_in
 from tfserve_export.sources.location import Location
 from tfserve_export.sources.reader import Reader, ReadOptions
 from tfserve_export.sources.source import Source

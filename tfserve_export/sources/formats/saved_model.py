@@ -8,13 +8,13 @@ from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
 from tfserve_export.core import layout
 from tfserve_export.graph.files import read_meta_graphs
 from tfserve_export.graph.nodes import canonical, node_name
-from tfserve_export.sources.checkpoints import find_checkpoints
-from tfserve_export.sources.graph_files import graph_source
-from tfserve_export.sources.keras.metadata import saved_losses
+from tfserve_export.sources.formats.graph_files import graph_source
+from tfserve_export.sources.formats.keras.metadata import saved_losses
 from tfserve_export.sources.location import Location
 from tfserve_export.sources.reader import Reader, ReadOptions
 from tfserve_export.sources.source import Source
-from tfserve_export.sources.store import open_checkpoint
+from tfserve_export.sources.weights.checkpoints import find_checkpoints
+from tfserve_export.sources.weights.store import open_checkpoint
 
 
 class SavedModelReader(Reader):

@@ -1,0 +1,1 @@
+"""Saved weights: finding checkpoints, reading them, and giving each variable of a graph its value."""
