@@ -30,7 +30,7 @@ from tfserve_export.core.tensors import DEFAULT_SIGNATURE
 from tfserve_export.data.labels import read_labels
 from tfserve_export.graph.execute import reason
 from tfserve_export.proof.candidate import Candidate
-from tfserve_export.proof.prove import Proved, Prover
+from tfserve_export.proof.prove import Proved, Prover, Written
 from tfserve_export.releases import store_at
 from tfserve_export.releases.compatibility import Live, held_against_live
 from tfserve_export.releases.fetch import fetched
@@ -42,6 +42,7 @@ from tfserve_export.serving.server_files import write_server_files
 from tfserve_export.sources.load import Trained, load
 from tfserve_export.stages.kept import kept_signatures
 from tfserve_export.stages.plan import Plan, held_to_own_replies, plan_signature
+from tfserve_export.stages.remembered import last_study_in
 from tfserve_export.stages.rewrite import chosen_passes
 from tfserve_export.stages.write import write
 from tfserve_export.study.rows import rows_findings
@@ -61,7 +62,7 @@ def run(config: Config, progress: Progress = quietly, *, model: object = None, t
             trained = _loaded(config, model, copies)
 
             progress("Recording the source's answers")
-            plan = held_to_own_replies(_planned(trained, config, labels))
+            plan = held_to_own_replies(_planned(trained, config, labels, trial_dir))
             plan = tuned(plan, artefact, progress)
             kept, findings = kept_signatures(plan, _build_alone, progress)
 
@@ -102,9 +103,11 @@ def _saved_model(config: Config) -> Artefact:
     return SavedModelArtefact(config.target, small_weights_as_constants=config.optimize.rewrite)
 
 
-def _planned(trained: Trained, config: Config, labels: Sequence[str]) -> Plan:
+def _planned(trained: Trained, config: Config, labels: Sequence[str], trial_dir: Path | None = None) -> Plan:
     if config.searches_preprocess:
         return planned_with_best_preprocess(trained, config, labels, _saved_model(config))
+    if trial_dir:
+        return plan_signature(trained, config, labels, study=last_study_in(trial_dir.parent).study)
     return plan_signature(trained, config, labels)
 
 
@@ -116,37 +119,42 @@ def _build(
     live: Path,
     beside: Sequence[Candidate] = (),
     is_trial: bool = False,
+    keeps_weights: bool = False,
     progress: Progress = quietly,
 ) -> Proved:
     """Rewrite a signature, write it into `folder` with those of `beside`, and prove it. Raises CheckFailed.
 
     A trial is one job of a sweep. It is timed, and leaves the costly race of presets to the export of the winner.
+    A signature that is to be written again, beside another, `keeps_weights`.
     """
     config, verify = plan.config, plan.config.verify
     if is_trial:  # a sweep ranks a job that scores nothing, and does not ask about it
         verify = verify.model_copy(update={"accept": AcceptSection(labels=True, score=True)})
     prover = Prover(verify=verify, description=plan.description, live=live, is_timed=is_trial)
 
-    def write_and_prove(candidate: Candidate) -> Proved:
+    def write_it(candidate: Candidate) -> Written:
         progress(f"Writing the {artefact.name}")
         written = write(candidate, artefact, folder, beside=beside, config=config)
+        return written if keeps_weights else written.without_weights()
+
+    def prove_it(written: Written) -> Proved:
         progress("Verifying it")
         return prover.prove(written)
 
     passes = chosen_passes(plan, artefact)
     try:
-        proved = proved_without_faulty_passes(plan, passes, write_and_prove, progress)
+        proved = proved_without_faulty_passes(plan, passes, write=write_it, prove=prove_it, progress=progress)
     except CheckFailed as failure:
         advice = advice_on_preprocess(plan, passes, failure.findings)
         raise CheckFailed(plan.findings + passes.findings + failure.findings + advice) from None
     on_rows = rows_findings(plan.study.batching, proved.candidate.network, config.model.batch)
     if "samples" in proved.metrics and not is_trial:
-        require_answers(doubts_on_preprocess(plan, proved.candidate.faithful))
+        require_answers(doubts_on_preprocess(plan, passes))
     return replace(proved, checks=plan.findings + passes.findings + on_rows + proved.checks)
 
 
 def _build_alone(plan: Plan, folder: Path) -> Proved:
-    return _build(plan, _saved_model(plan.config), folder, live=folder)
+    return _build(plan, _saved_model(plan.config), folder, live=folder, keeps_weights=True)
 
 
 def _loaded(config: Config, model: object, copies: ExitStack) -> Trained:

@@ -1,7 +1,7 @@
 """Hold a written model against every check."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tfserve_export.artefacts.base import Artefact, LoadedArtefact, Servable
@@ -22,6 +22,7 @@ from tfserve_export.proof.lossy import bfloat16_effect, lossy_effect
 from tfserve_export.proof.processor import bfloat16_speed
 
 _TIMING_SECONDS = 0.15
+_TIMED_RUNS = 31  # at most, which is enough for a median
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +34,19 @@ class Written:
     servable: Servable
     candidate: Candidate
     beside: Sequence[Candidate]  # other signatures in the same model, each proved by itself already
+    wrongly_stored: list[str]  # the values that the files do not hold exactly
     findings: list[Finding]  # on the writing
+
+    def without_weights(self) -> "Written":
+        """The same with less in memory, since the proof asks the files. That of lossy passes asks the networks too."""
+        if self.candidate.lossy:
+            return self
+        network = replace(self.candidate.network, weights={})
+        return replace(
+            self,
+            candidate=replace(self.candidate, network=network, faithful=network),
+            servable=replace(self.servable, network=replace(self.servable.network, weights={})),
+        )
 
     @property
     def candidates(self) -> list[Candidate]:
@@ -117,12 +130,13 @@ class Prover:
             findings += on_samples
         if self.is_timed:
             request = written.ordinary_requests()[DEFAULT_SIGNATURE]
-            metrics["latency_ms"] = measure(model, request, batch_size=1, seconds=_TIMING_SECONDS).p50_ms
+            timing = measure(model.runner(), request, batch_size=1, seconds=_TIMING_SECONDS, most_runs=_TIMED_RUNS)
+            metrics["latency_ms"] = timing.p50_ms
         return findings, metrics
 
 
 def _on_stored_values(written: Written) -> list[Finding]:
-    wrong = written.artefact.wrongly_stored(written.servable, written.folder)
+    wrong = written.wrongly_stored
     if not wrong:
         return []
     return [error("stored.differs", f"The files do not hold the network's own {listing(wrong, 3)}.", REPORT_IT)]

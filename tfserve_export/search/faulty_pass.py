@@ -13,7 +13,7 @@ from tfserve_export.graph.network import SequenceTrials
 from tfserve_export.passes.manager import REPORT_IT, PassManager
 from tfserve_export.passes.repair.precision import compute_in_float32
 from tfserve_export.proof.candidate import PARITY_FAILED, Candidate, network_faults
-from tfserve_export.proof.prove import Proved
+from tfserve_export.proof.prove import Proved, Written
 from tfserve_export.stages.plan import Plan
 from tfserve_export.stages.rewrite import candidate_for
 from tfserve_export.study.sequences import with_sequences_tried
@@ -22,7 +22,12 @@ _CHECKS_THAT_A_PASS_CAN_FAIL = {"load", "request", "rows", "repeat", "parity", "
 
 
 def proved_without_faulty_passes(
-    plan: Plan, passes: PassManager, write_and_prove: Callable[[Candidate], Proved], progress: Progress
+    plan: Plan,
+    passes: PassManager,
+    *,
+    write: Callable[[Candidate], Written],
+    prove: Callable[[Written], Proved],
+    progress: Progress,
 ) -> Proved:
     """Rewrite, write and prove, until the proof holds. Raises CheckFailed where no optional pass is to blame."""
     evidence, tried = plan.study.evidence, SequenceTrials()
@@ -34,10 +39,11 @@ def proved_without_faulty_passes(
             tried = wanted
             evidence = with_sequences_tried(passes.repaired_network(), plan.study.evidence, tried)
 
-        candidate = None
+        written = None
         try:
-            candidate = candidate_for(plan, faithful, passes.lossy, evidence)
-            return write_and_prove(candidate)
+            written = write(candidate_for(plan, faithful, passes.lossy, evidence))
+            del faithful  # so that its weights can leave memory before the written ones are loaded
+            return prove(written)
         except ValueError as cause:  # the graph does not even import
             findings = [error("load.broken-graph", f"The graph is broken: {reason(cause)}.", REPORT_IT)]
         except CheckFailed as failure:
@@ -45,7 +51,7 @@ def proved_without_faulty_passes(
 
         disproof = partial(network_faults, evidence=evidence, standard=plan.study.standard)
         if not _may_be_a_pass(findings, plan) or not passes.drop_culprit(disproof):
-            raise CheckFailed([_with_suspects(each, candidate) for each in findings])
+            raise CheckFailed([_with_suspects(each, written) for each in findings])
 
 
 def _may_be_a_pass(findings: list[Finding], plan: Plan) -> bool:
@@ -54,10 +60,11 @@ def _may_be_a_pass(findings: list[Finding], plan: Plan) -> bool:
     return source_is_sound and bool(failed & _CHECKS_THAT_A_PASS_CAN_FAIL)
 
 
-def _with_suspects(finding: Finding, candidate: Candidate | None) -> Finding:
+def _with_suspects(finding: Finding, written: Written | None) -> Finding:
     """Say where a failure of parity comes from, now that the passes before the lossy ones are cleared."""
-    if finding.code != PARITY_FAILED or candidate is None:
+    if finding.code != PARITY_FAILED or written is None:
         return finding
+    candidate = written.candidate
     suspects = "the input, the head or the writer"
     if candidate.lossy:
         unrounded = compute_in_float32(candidate.network) if candidate.is_narrowed else candidate.network

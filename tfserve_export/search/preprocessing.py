@@ -50,12 +50,12 @@ def planned_with_best_preprocess(trained: Trained, config: Config, labels: Seque
     return plan_signature(trained, config.model_copy(update={"preprocess": best.steps}), labels)
 
 
-def doubts_on_preprocess(plan: Plan, network: Network) -> list[Question]:
+def doubts_on_preprocess(plan: Plan, passes: PassManager) -> list[Question]:
     """A question, if a preset does clearly better on the labelled images than the recipe's own steps."""
     verify = plan.config.verify
     if not isinstance(plan.interface.request.front, Pixels) or verify.accept.preprocess:
         return []
-    return _better_preset(network, plan.interface, input_settings(plan.config), verify)
+    return _better_preset(passes.faithful_network(), plan.interface, input_settings(plan.config), verify)
 
 
 def advice_on_preprocess(plan: Plan, passes: PassManager, failed: Sequence[Finding]) -> list[Finding]:
@@ -63,7 +63,7 @@ def advice_on_preprocess(plan: Plan, passes: PassManager, failed: Sequence[Findi
     if not any(each.check in ("accuracy", "error") for each in failed):
         return []
     remedy = "Check what training did, or use preprocess=auto."
-    doubts = doubts_on_preprocess(plan, passes.faithful_network())
+    doubts = doubts_on_preprocess(plan, passes)
     return [error("preprocess.better-preset", each.seen, remedy) for each in doubts]
 
 

@@ -1,6 +1,6 @@
 """Decide what a signature will be: study the source, and fit the recipe's input and head to what that shows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -20,6 +20,8 @@ from tfserve_export.signature.postprocess import Postprocess
 from tfserve_export.sources.load import Trained
 from tfserve_export.study.own_scaling import judge_scaling
 from tfserve_export.study.study import Study, study
+
+Studying = Callable[[Trained, Config, InputSettings], Study]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +53,7 @@ class Plan:
         return replace(self, study=replace(self.study, findings=[*self.study.findings, *findings]))
 
 
-def plan_signature(trained: Trained, config: Config, labels: Sequence[str] = ()) -> Plan:
+def plan_signature(trained: Trained, config: Config, labels: Sequence[str] = (), *, study: Studying = study) -> Plan:
     """Record the source's answers, and choose the signature's ports. Raises OpenQuestions with all that is in doubt."""
     inputs = input_settings(config)
     with still_open(trained.questions):

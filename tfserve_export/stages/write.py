@@ -37,6 +37,7 @@ def write(
         servable=servable,
         candidate=candidate,
         beside=beside,
+        wrongly_stored=artefact.wrongly_stored(servable, folder),
         findings=[] if public else [_NOTHING_TO_PUBLISH],
     )
     if public:

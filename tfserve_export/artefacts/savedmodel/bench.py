@@ -1,5 +1,6 @@
 """Latency and throughput of a loaded model, without a network in between."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,13 +8,13 @@ from pathlib import Path
 
 import numpy as np
 
-from tfserve_export.artefacts.base import LoadedArtefact
 from tfserve_export.artefacts.savedmodel.load import LoadedModel
 from tfserve_export.artefacts.savedmodel.read import REEXPORT, chosen, read_saved_model
 from tfserve_export.artefacts.savedmodel.warmup import recorded_requests
 from tfserve_export.core import layout
 from tfserve_export.core.errors import InputError
-from tfserve_export.core.tensors import DEFAULT_SIGNATURE, Batch, cycled
+from tfserve_export.core.runner import Runner
+from tfserve_export.core.tensors import Batch, cycled
 from tfserve_export.data.codec import RequestError
 from tfserve_export.data.records import RecordReader, first_samples, stacked
 from tfserve_export.graph.examples import NothingRuns
@@ -49,7 +50,7 @@ def bench(
             rows = model.try_out(key, saved.graph, given).inputs
             for size in batch_sizes:
                 progress(f"Timing batches of {size}")
-                timings.append(measure(model, rows, size, seconds, key))
+                timings.append(measure(model.runner(key), rows, batch_size=size, seconds=seconds))
         except (NothingRuns, RequestError) as cause:
             remedy = (
                 "`predict` on the samples names the ones at fault." if samples else "Give real inputs with --samples."
@@ -58,16 +59,22 @@ def bench(
     return timings
 
 
-def measure(
-    model: LoadedArtefact, rows: Batch, batch_size: int, seconds: float, key: str = DEFAULT_SIGNATURE
-) -> Timing:
+def measure(run: Runner, rows: Batch, *, batch_size: int, seconds: float, most_runs: float = math.inf) -> Timing:
+    """Time requests of one size until `seconds` have passed or `most_runs` are done."""
     batch = cycled(rows, batch_size)
-    model.run(batch, key)  # kernels are chosen on the first run of each shape
+    run(batch)  # kernels are chosen on the first run of each shape
     times: list[float] = []
     deadline = time.perf_counter() + seconds
-    while len(times) < _MIN_RUNS or time.perf_counter() < deadline:
+    while len(times) < _MIN_RUNS or (len(times) < most_runs and time.perf_counter() < deadline):
         start = time.perf_counter()
-        model.run(batch, key)
+        run(batch)
         times.append(time.perf_counter() - start)
     p50, p90, p99 = (np.percentile(times, (50, 90, 99)) * 1000).tolist()
-    return Timing(batch_size, len(times), p50, p90, p99, batch_size * len(times) / sum(times))
+    return Timing(
+        batch_size=batch_size,
+        runs=len(times),
+        p50_ms=p50,
+        p90_ms=p90,
+        p99_ms=p99,
+        rows_per_second=batch_size * len(times) / sum(times),
+    )
