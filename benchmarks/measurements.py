@@ -11,7 +11,18 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
-from workbench import TOOL, Workbench, interleaved, loaded, peak_mb, profile, request, run, seconds
+from workbench import (
+    TOOL,
+    Workbench,
+    children_cpu_seconds,
+    interleaved,
+    loaded,
+    peak_mb,
+    profile,
+    request,
+    run,
+    seconds,
+)
 
 from tfserve_export.artefacts.savedmodel.load import LoadedModel
 from tfserve_export.artefacts.savedmodel.warmup import replay_warmup
@@ -93,27 +104,35 @@ def _first_to_steady(folder: Path, rows: dict[str, np.ndarray], warm: bool) -> f
 
 
 def commands(bench: Workbench) -> Iterator[str]:
+    script, export, usage, typo = interleaved(
+        5,
+        lambda: run(bench.script("cifar10")),
+        lambda: run([*TOOL, *bench.arguments("cifar10")]),
+        lambda: run([*TOOL, "--help"]),
+        lambda: run([*TOOL, *bench.arguments("cifar10", "output.k=x")], check=False),
+    )
+    yield f"cifar10_jpeg: {export / script:.2f}x the script ({script:.1f} -> {export:.1f} s)"
+    yield f"--help: {usage / script:.2f}x, a wrong value: {typo / script:.2f}x of one script run"
+
+
+def sweep(bench: Workbench) -> Iterator[str]:
     samples = bench.fresh() / "cat"  # 200 images to score; only the time that it takes matters
     samples.mkdir(parents=True)
     for index, image in enumerate(request("cifar10", 200)["image_bytes"]):
         (samples / f"{index}.jpg").write_bytes(image)
-    sweep = (
+    choices = (
         "restore.ema=require,never",
         "preprocess=cifar10,inception_eval",
         "output.k=1,2",
         f"verify.samples={samples.parent}",
     )
-    script, export, swept, usage, typo = interleaved(
-        5,
+    script, swept = interleaved(
+        3,
         lambda: run(bench.script("cifar10")),
-        lambda: run([*TOOL, *bench.arguments("cifar10")]),
-        lambda: run([*TOOL, "-m", *bench.arguments("cifar10", *sweep)]),
-        lambda: run([*TOOL, "--help"]),
-        lambda: run([*TOOL, *bench.arguments("cifar10", "output.k=x")], check=False),
+        lambda: run([*TOOL, "-m", *bench.arguments("cifar10", *choices)]),
+        clock=children_cpu_seconds,
     )
-    yield f"cifar10_jpeg: {export / script:.2f}x the script ({script:.1f} -> {export:.1f} s)"
-    yield f"a sweep of 8: {swept / (8 * script):.2f}x of 8 script runs ({swept:.1f} s)"
-    yield f"--help: {usage / script:.2f}x, a wrong value: {typo / script:.2f}x of one script run"
+    yield f"a sweep of 8: {swept / (8 * script):.2f}x of 8 script runs ({swept:.1f} CPU seconds against {script:.1f})"
 
 
 def memory(bench: Workbench) -> Iterator[str]:

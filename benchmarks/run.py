@@ -1,6 +1,6 @@
 """Reproduce the figures in docs/performance.md. It takes ten to twenty minutes on two cores.
 
-    python benchmarks/run.py [serving] [first_request] [commands] [memory]
+    python benchmarks/run.py [serving] [first_request] [commands] [sweep] [memory]
 
 Each ratio compares runs that were interleaved in this one invocation. Keep the machine otherwise idle.
 """
@@ -14,10 +14,10 @@ from tfserve_export.cli.terminal import load_tensorflow
 
 def main() -> None:
     load_tensorflow()
-    from measurements import commands, first_request, memory, serving
+    from measurements import commands, first_request, memory, serving, sweep
     from workbench import Workbench
 
-    sections = {each.__name__: each for each in (serving, first_request, commands, memory)}
+    sections = {each.__name__: each for each in (serving, first_request, commands, sweep, memory)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("sections", nargs="*", metavar="|".join(sections))
     chosen = parser.parse_args().sections or sections

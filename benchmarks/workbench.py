@@ -2,6 +2,7 @@
 
 import random
 import re
+import resource
 import statistics
 import subprocess
 import sys
@@ -60,7 +61,8 @@ class Workbench:
         return [f"+recipe={RECIPES[model]}", f"source={self.sources[model]}", f"export_dir={self.fresh()}", *extra]
 
     def by_hand(self, model: str) -> Path:
-        run(self.script(model, out := self.fresh()))
+        out = self.fresh()
+        run(self.script(model, out))
         return out
 
     def ours(self, model: str, *extra: str) -> Path:
@@ -95,10 +97,11 @@ def profile(ask: Callable[..., object], rows: object) -> str:
     """Shares of the time spent in ops."""
     times: Counter[str] = Counter()
     for _ in range(5):
+        metadata = v1.RunMetadata()
         ask(
             rows,
             options=v1.RunOptions(trace_level=v1.RunOptions.SOFTWARE_TRACE),
-            run_metadata=(metadata := v1.RunMetadata()),
+            run_metadata=metadata,
         )
         for stats in metadata.step_stats.dev_stats[0].node_stats:
             op = stats.timeline_label.partition(" = ")[2].partition("(")[0]
@@ -119,6 +122,12 @@ def seconds(action: Callable[[], object], clock: Clock = time.perf_counter) -> f
     start = clock()
     action()
     return clock() - start
+
+
+def children_cpu_seconds() -> float:
+    """A clock for whole commands, which other work on the machine hardly moves."""
+    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return usage.ru_utime + usage.ru_stime
 
 
 def run(command: list[object], *, check: bool = True) -> str:

@@ -106,7 +106,7 @@ def _saved_model(config: Config) -> Artefact:
 def _planned(trained: Trained, config: Config, labels: Sequence[str], trial_dir: Path | None = None) -> Plan:
     if config.searches_preprocess:
         return planned_with_best_preprocess(trained, config, labels, _saved_model(config))
-    if trial_dir:
+    if trial_dir and not isinstance(config.source, Url):  # whose copy lasts for one job only
         return plan_signature(trained, config, labels, study=last_study_in(trial_dir.parent).study)
     return plan_signature(trained, config, labels)
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from support import messages, random, rows, save_frozen, served, signature_of, v1
+from support import codes, messages, random, rows, save_frozen, served, signature_of, v1
 from tfserve_export import CheckFailed
 from tfserve_export.artefacts.savedmodel.load import LoadedModel
 from tfserve_export.core.tolerance import Tolerance
@@ -161,7 +161,7 @@ def test_an_op_that_is_not_known_to_keep_rows_apart_runs_row_by_row_unless_the_u
     assert "(Cross) is not known to keep rows apart" in messages(export(**recipe).checks, "warning")
     trusted = export("model.batch=free", **recipe)
     assert not trusted.repairs
-    assert "only the examples say" in messages(trusted.checks, "warning")
+    assert "batch.unproved" in codes(trusted.checks, "warning")
     with pytest.raises(CheckFailed, match="rows"):
         export("model.batch=free", **frozen(lambda x: x - tf.reduce_mean(x, 0)))
 

@@ -63,6 +63,10 @@ def messages(findings, level):
     return " | ".join(str(finding) for finding in findings if finding.level == level)
 
 
+def codes(findings, level):
+    return [finding.code for finding in findings if finding.level == level]
+
+
 def golden(name):
     return np.load(FIXTURES / name / "golden.npz")
 

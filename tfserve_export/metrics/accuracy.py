@@ -67,11 +67,12 @@ class Score:
 def sample_findings(
     model: LoadedArtefact, description: Description, verify: VerifySection, base: Path, labels: LabelsSection
 ) -> tuple[list[Finding], dict[str, float]]:
-    """`base` holds the version that is live."""
+    """Score the model on `verify.samples`, and hold that against its floor and against the live version in `base`."""
     turned: list[str] = []
 
     def note_orientation(record: Record) -> None:
-        turned.extend([record.where] * stays_on_its_side(record.values, description))
+        if stays_on_its_side(record.values, description):
+            turned.append(record.where)
 
     result = score(model, description, verify, note_orientation)
     # Findings are published, so this one counts the samples and does not name them.
@@ -117,7 +118,8 @@ def score(
         for record, reply in _replies(model, records):
             see(record)
             count += 1
-            unlabelled += [record.where] * (record.label is None)
+            if record.label is None:
+                unlabelled.append(record.where)
             if scorer and (record.label is not None or scorer.allows_no_label):
                 scorer.add(record, reply)
     if len(unlabelled) == count:
@@ -140,23 +142,29 @@ def _replies(model: LoadedArtefact, records: list[Record]) -> Iterable[tuple[Rec
     try:
         reply = model.run(stacked(records))
     except RequestError as cause:
-        for record in records if len(records) > 1 else ():
-            _replies(model, [record])  # to name the one that fails
+        if len(records) > 1:
+            for record in records:
+                _replies(model, [record])  # to name the one that fails
         raise InputError(f"verify.samples: the model refuses {records[0].where}: {cause}.") from cause
     return [(record, {alias: each[row, ...] for alias, each in reply.items()}) for row, record in enumerate(records)]
 
 
 def _judged(result: Score, verify: VerifySection) -> Finding:
     name = "error" if result.measure == "mae" else "accuracy"
-    if (verify.max_error if name == "accuracy" else verify.min_accuracy) is not None:
+    limit_of_other_heads = verify.max_error if name == "accuracy" else verify.min_accuracy
+    if limit_of_other_heads is not None:
         raise InputError("verify.max_error is for output=regression, and verify.min_accuracy for the other heads.")
     summary = f"{result} on {counted(result.count, 'sample')}"
     if verify.min_accuracy is not None and result.value < verify.min_accuracy:
-        return error(name, f"{summary} is below verify.min_accuracy, {verify.min_accuracy:.1%}.", _REMEDY)
+        return error(
+            f"{name}.below-floor", f"{summary} is below verify.min_accuracy, {verify.min_accuracy:.1%}.", _REMEDY
+        )
     if verify.max_error is not None and not result.value <= verify.max_error:
-        return error(name, f"{summary} is above verify.max_error, {verify.max_error:g}.", _REMEDY)
+        return error(f"{name}.above-limit", f"{summary} is above verify.max_error, {verify.max_error:g}.", _REMEDY)
     if result.is_near_chance:
-        return warning(name, f"{summary} is near chance, which would give {result.chance:.1%}.", _REMEDY)
+        return warning(
+            f"{name}.near-chance", f"{summary} is near chance, which would give {result.chance:.1%}.", _REMEDY
+        )
     return ok(name, summary)
 
 
@@ -189,7 +197,8 @@ def _on_no_score(result: Score) -> Question:
 
 
 def _against_live(new: Score, description: Description, verify: VerifySection, base: Path) -> Finding:
-    if not (versions := layout.whole_versions(base)):
+    versions = layout.whole_versions(base)
+    if not versions:
         return ok("live", "no version is live yet")
     number, remedy = max(versions), "To publish it anyway, raise verify.max_drop or set verify.against_live=false."
     with LoadedModel.load(versions[number]) as live:
@@ -198,7 +207,7 @@ def _against_live(new: Score, description: Description, verify: VerifySection, b
                 raise InputError(f"it has no {DEFAULT_SIGNATURE}.")
             old = score(live, stored_description(live.folder, description), verify)
         except InputError as cause:
-            return error("live", f"Version {number} cannot be scored on these samples: {cause}", remedy)
+            return error("live.not-scored", f"Version {number} cannot be scored on these samples: {cause}", remedy)
     if old.measure != new.measure or new.merit < old.merit - verify.max_drop - 1e-12:
-        return error("live", f"{new} is worse than the live version {number}, which has {old}.", remedy)
+        return error("live.worse", f"{new} is worse than the live version {number}, which has {old}.", remedy)
     return ok("live", f"{new}, against {old} for the live version {number}")

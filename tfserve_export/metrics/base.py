@@ -46,7 +46,9 @@ class Scorer(ABC):
 
     def labelled_class(self, record: Record, label: str) -> int:
         names, count = self._indices, self.answer.classes or len(self.answer.labels)
-        if (index := names.get(label, names.get(plain := plain_name(label)))) is not None:
+        plain = plain_name(label)
+        index = names.get(label, names.get(plain))
+        if index is not None:
             return index
         number = re.fullmatch(r"(\d{1,18})(\.0*)?", {"false": "0", "true": "1"}.get(plain, label))
         if number and (not count or int(number[1]) < count):

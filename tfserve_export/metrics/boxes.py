@@ -30,7 +30,7 @@ class BoxScorer(Scorer):
         matched: set[int] = set()
         for place in range(int(found["count"])):
             index = self.answered_class(found["classes"][place])
-            overlap = overlaps(reply[self.answer.output][place], boxes) * (classes == index)
+            overlap = np.where(classes == index, overlaps(reply[self.answer.output][place], boxes), 0)
             is_right = overlap.max(initial=0) >= _LEAST_OVERLAP and int(overlap.argmax()) not in matched
             matched |= {int(overlap.argmax())} if is_right else set()
             self._answered[index].append((float(found["scores"][place]), bool(is_right)))

@@ -55,7 +55,8 @@ class NeighbourScorer(Scorer):
         return (labels[nearest] == labels)[counts[labels] > 1].astype(float)
 
     def metrics(self) -> dict[str, float]:
-        if not len(merits := self.merits()):
+        merits = self.merits()
+        if not len(merits):
             raise InputError("verify.samples: embeddings are scored by their neighbours, so a label needs two samples.")
         return {"neighbour_accuracy": float(merits.mean())}
 

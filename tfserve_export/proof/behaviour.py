@@ -52,29 +52,31 @@ def _failed_request(model: LoadedArtefact, graph: Graph, key: str, cause: str, *
             model.try_out(key, graph, rows=1)
         except NothingRuns:
             return error(
-                "request",
+                "request.made-up",
                 f"{key} fails on made-up inputs: {cause}.",
                 f"If it needs real ones, pass --samples. Else: {REEXPORT}",
             )
-        return error("rows", f"{key} answers one row, but not several: {cause}.", REEXPORT)
-    return error("request", f"{key} fails: {cause}.", "`predict` on the samples names the ones at fault.")
+        return error("rows.only-one", f"{key} answers one row, but not several: {cause}.", REEXPORT)
+    return error("request.fails", f"{key} fails: {cause}.", "`predict` on the samples names the ones at fault.")
 
 
 def _answers(model: LoadedArtefact, key: str, trial: Trial, tolerance: Tolerance) -> Iterator[Finding]:
     if not trial.is_finite:
         yield error(
-            "request",
+            "request.not-finite",
             f"{key} answers with NaN or infinity.",
             "Check the weights and the preprocessing, or give real samples.",
         )
     as_text = (alias for alias in trial.outputs if alias not in trial.inputs and not alias.endswith("_bytes"))
-    if binary := [alias for alias in as_text if not is_text(trial.outputs[alias])]:
+    binary = [alias for alias in as_text if not is_text(trial.outputs[alias])]
+    if binary:
         yield warning(
-            "request",
+            "request.binary",
             f"{key}: {listing(binary)} is binary, so REST replies are not valid JSON.",
             "End its alias in _bytes.",
         )
-    if faults := tolerance.compare(actual=model.run(trial.inputs, key), expected=trial.outputs).faults:
+    faults = tolerance.compare(actual=model.run(trial.inputs, key), expected=trial.outputs).faults
+    if faults:
         yield error(
             "repeat", f"{key} answers the same request differently: {'; '.join(faults)}.", f"Is dropout on? {REEXPORT}"
         )
@@ -83,8 +85,9 @@ def _answers(model: LoadedArtefact, key: str, trial: Trial, tolerance: Tolerance
 def _rows(model: LoadedArtefact, key: str, trial: Trial, tolerance: Tolerance) -> Iterator[Finding]:
     count = row_count(trial.inputs)
     shapes = {alias: values.shape for alias, values in trial.outputs.items()}
-    if odd := [f"{alias} {shape_text(shape)}" for alias, shape in shapes.items() if shape[:1] != (count,)]:
-        yield error("rows", f"{key} answers {counted(count, 'row')} with {listing(odd)}.", REEXPORT)
+    odd = [f"{alias} {shape_text(shape)}" for alias, shape in shapes.items() if shape[:1] != (count,)]
+    if odd:
+        yield error("rows.count", f"{key} answers {counted(count, 'row')} with {listing(odd)}.", REEXPORT)
         return
     try:
         alone = joined(
@@ -94,11 +97,12 @@ def _rows(model: LoadedArtefact, key: str, trial: Trial, tolerance: Tolerance) -
             ]
         )
     except (RequestError, ValueError) as cause:
-        yield error("rows", f"{key} answers {count} rows, but not one at a time: {cause}.", REEXPORT)
+        yield error("rows.not-alone", f"{key} answers {count} rows, but not one at a time: {cause}.", REEXPORT)
         return
-    if faults := tolerance.compare(actual=trial.outputs, expected=alone).faults:
+    faults = tolerance.compare(actual=trial.outputs, expected=alone).faults
+    if faults:
         message = f"{key}: a row's answer depends on the other rows of its batch: {'; '.join(faults)}."
-        yield error("rows", message, f"Is batch norm in training mode? {REEXPORT}")
+        yield error("rows.mixed", message, f"Is batch norm in training mode? {REEXPORT}")
 
 
 def _padded_as(together: Batch, alone: Batch) -> Batch:

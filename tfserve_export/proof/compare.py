@@ -103,7 +103,7 @@ class Mismatch:
 
 @dataclass(frozen=True)
 class Replies:
-    """To judge them takes only the source, so the model that gave them need not stay in memory."""
+    """What a model answered. To judge that takes only the source, so the model need not stay in memory."""
 
     _evidence: Evidence
     _claims: Sequence[Claim]
@@ -121,7 +121,8 @@ class Replies:
             return self._so_far
         differences, faults = _beyond_rounding(self._differences, self._evidence, self._standard), []
         for claim in self._claims:
-            if own := [each for each in differences if each.claim is claim]:
+            own = [each for each in differences if each.claim is claim]
+            if own:
                 count = counted(len({each.example for each in own}), "example")
                 faults.append(f"{claim.name} is off on {count}; {own[0].setting}, {', '.join(own[0].faults())}")
         return replace(self._so_far, faults=faults)
@@ -133,7 +134,9 @@ def _beyond_rounding(differences: list[Mismatch], evidence: Evidence, standard: 
         for each in differences:
             largest = {alias: np.abs(each.wanted[alias]).max(initial=0) for alias in each.allowed}
             each.noise = {alias: 2 * standard.nudge_size * value for alias, value in largest.items()}
-    for draw in range(_NUDGES if standard.nudge_size else 0):
+    if not standard.nudge_size:
+        return differences
+    for draw in range(_NUDGES):
         nudged = evidence.nudged(draw, standard.nudge_size, {each.example for each in differences})
         for each in (each for each in differences if each.example in nudged):
             each.admit(nudged[each.example], is_measured=True)
@@ -144,22 +147,28 @@ def _beyond_rounding(differences: list[Mismatch], evidence: Evidence, standard: 
 def disagreements(
     evidence: Evidence, claim: Claim, replies: Mapping[Example, Batch], standard: Standard
 ) -> list[Mismatch]:
-    """For replies that are given already, each to one row. They may leave outputs out."""
+    """Where replies that are given already, each to one row, differ beyond rounding. They may leave outputs out."""
     differences = []
     for example, found in replies.items():
         wanted = claim.expected(example.query.request, example.answers)
         allowed = {alias: standard.tolerance.allowed(values) for alias, values in wanted.items() if is_float(values)}
-        differences.append(Mismatch(claim, example, "alone", found, wanted, allowed))
+        differences.append(Mismatch(claim, example, "alone", found=found, wanted=wanted, allowed=allowed))
     return _beyond_rounding([each for each in differences if each.outputs_off()], evidence, standard)
 
 
 def compare(evidence: Evidence, claims: Sequence[Claim], batch_sizes: Collection[int], standard: Standard) -> Replies:
-    """`batch_sizes` are those to try, beside one row and a few."""
+    """Put the examples to each claim: alone, a few at a time, and in batches of `batch_sizes`."""
     verdict, differences = Verdict(), []
     for claim, (place, group) in product(claims, enumerate(evidence.groups())):
         try:
             differences += _differences(
-                claim, group, evidence.served_batching, batch_sizes, standard.tolerance, verdict, poison=not place
+                claim,
+                group,
+                batching=evidence.served_batching,
+                sizes=batch_sizes,
+                tolerance=standard.tolerance,
+                verdict=verdict,
+                poison=place == 0,
             )
         except (*RUN_ERRORS, RequestError) as cause:
             verdict.faults.append(f"{claim.name} fails where the source answers: {reason(cause)}")
@@ -171,11 +180,11 @@ def compare(evidence: Evidence, claims: Sequence[Claim], batch_sizes: Collection
 def _differences(
     claim: Claim,
     group: list[Example],
+    *,
     batching: Batching,
     sizes: Collection[int],
     tolerance: Tolerance,
     verdict: Verdict,
-    *,
     poison: bool,
 ) -> list[Mismatch]:
     request = joined([each.query.request for each in group])
@@ -188,17 +197,21 @@ def _differences(
     for rows, found, setting in _replies(claim, request, len(group), sizes, poison=poison and not batching.padded):
         # Padding depends on which rows share the batch. All else is best judged against what the whole group is like.
         wanted, allowed = expectation(rows) if batching.padded else (take(each, rows) for each in whole)
-        if faults := form_faults(actual=found, expected=wanted):
+        faults = form_faults(actual=found, expected=wanted)
+        if faults:
             verdict.faults += [f"in {claim.name}, {fault}" for fault in faults]
             break
         for place, row in enumerate(rows):
-            own = [take(each, slice(place, place + 1)) for each in (found, wanted, allowed)]
-            difference = Mismatch(claim, group[row], setting, own[0], own[1], own[2])
+            own = slice(place, place + 1)
+            difference = Mismatch(
+                claim, group[row], setting, found=take(found, own), wanted=take(wanted, own), allowed=take(allowed, own)
+            )
             if difference.is_large(tolerance):
                 verdict.unsteady.add(group[row])
             elif group[row].query.origin != "extreme":
                 verdict.largest = max([verdict.largest, *difference.largest_gaps().values()])
-            differences += [difference] if any(difference.faults()) else []
+            if any(difference.faults()):
+                differences.append(difference)
     return differences
 
 
@@ -208,11 +221,13 @@ def _replies(
     """For each batch that is tried: which rows it holds, the reply, and words for how it was asked."""
     sizes = sorted({1, min(max(count, 2), ROWS), *sizes})
     for size in sizes:
-        covered = count if size == sizes[-1] else min(count, _ROWS_AT_EACH_SIZE if size > 1 else ROWS)
+        enough = _ROWS_AT_EACH_SIZE if size > 1 else ROWS
+        covered = count if size == sizes[-1] else min(count, enough)
         for start in range(0, covered, size):
             rows = np.arange(start, start + size) % count
             yield rows, claim.ask(take(request, rows)), f"in a batch of {size}"
-    if poison and (floats := [alias for alias, values in request.items() if values.dtype.kind == "f" and values.size]):
+    floats = [alias for alias, values in request.items() if values.dtype.kind == "f" and values.size]
+    if poison and floats:
         rows = np.arange(sizes[-1]) % count
         poisoned = take(request, rows)
         for alias in floats:

@@ -28,7 +28,8 @@ def likely_stage(differences: Sequence[Mismatch], front: Input | None) -> str:
             f"The likely stage is the arithmetic: they differ by at most {largest:.2g}, as {causes} would make them. "
             "If that is close enough, set verify.own_atol."
         )
-    if cause := _in_the_head(differences, alias, ours, theirs):
+    cause = _in_the_head(differences, alias, ours, theirs)
+    if cause:
         return f"The likely stage is the head: {cause}."
     return _before_the_head(front)
 

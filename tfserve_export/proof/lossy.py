@@ -44,7 +44,7 @@ class _Pair:
 
 
 def lossy_effect(exact: Evidence, lossy: Evidence, interface: Interface, limit: float | None) -> Finding:
-    """For choices whose statement says all that they change."""
+    """How far the replies move, for lossy choices whose statement says all that they change."""
     both = zip(exact.examples, lossy.examples, strict=True)
     pairs = [
         _Pair.of(
@@ -58,16 +58,18 @@ def lossy_effect(exact: Evidence, lossy: Evidence, interface: Interface, limit: 
     ]
     message = _described(pairs, interface.answer())
     if limit is None:
-        return warning("lossy", f"{message}.", "verify.max_lossy_change and verify.min_accuracy set limits.")
+        return warning("lossy.no-limit", f"{message}.", "verify.max_lossy_change and verify.min_accuracy set limits.")
     return _within(limit, pairs, message)
 
 
 def bfloat16_effect(exact: Evidence, model: LoadedArtefact, interface: Interface, verify: VerifySection) -> Finding:
-    """No statement says how a CPU rounds, so the written model itself is asked."""
+    """How far bfloat16 moves the replies. No statement says how a CPU rounds, so the written model is asked."""
     try:
         pairs = list(_asked(exact, model, interface))
     except RequestError as cause:
-        return error("lossy", f"In bfloat16 the model fails where the source answers: {cause}.", "Use optimize=exact.")
+        return error(
+            "lossy.fails", f"In bfloat16 the model fails where the source answers: {cause}.", "Use optimize=exact."
+        )
     message = _described(pairs, interface.answer())
     if verify.max_lossy_change is not None:
         return _within(verify.max_lossy_change, pairs, message)
@@ -77,9 +79,13 @@ def bfloat16_effect(exact: Evidence, model: LoadedArtefact, interface: Interface
     allowed = min(math.ceil(_MAX_CHANGED * total), total - 1)
     message += f"; {changed} of {counted(total, 'answer')} changed, and bfloat16's default limit is {allowed}"
     if changed > allowed:
-        return error("lossy", f"{message}.", "Use optimize=exact, or set a limit of your own: verify.max_lossy_change.")
+        return error(
+            "lossy.above-limit",
+            f"{message}.",
+            "Use optimize=exact, or set a limit of your own: verify.max_lossy_change.",
+        )
     if judged[0].example.query.origin != "sample":
-        return warning("lossy", f"{message}.", "The examples are made up. Give real ones in verify.samples.")
+        return warning("lossy.made-up", f"{message}.", "The examples are made up. Give real ones in verify.samples.")
     return ok("lossy", message)
 
 
@@ -89,7 +95,9 @@ def _reply(example: Example, interface: Interface) -> Batch:
 
 def _asked(exact: Evidence, model: LoadedArtefact, interface: Interface) -> Iterator[_Pair]:
     """Every example alone, and the first few in one batch too, since other kernels run then."""
-    batches = [[each] for each in exact.examples] + ([] if exact.served_batching.padded else [exact.ordinary(ROWS)])
+    batches = [[each] for each in exact.examples]
+    if not exact.served_batching.padded:
+        batches.append(exact.ordinary(ROWS))
     for batch in batches:
         request = joined([each.query.request for each in batch])
         replies, scores = model.run(request, interface.key), model.unranked(request, interface.key)
@@ -125,7 +133,9 @@ def _described(pairs: list[_Pair], answer: Answer | None) -> str:
 def _within(limit: float, pairs: list[_Pair], message: str) -> Finding:
     if _largest_change(_judged(pairs)) <= limit:
         return ok("lossy", message)
-    return error("lossy", f"{message}, which is above verify.max_lossy_change, {limit:g}.", "Use optimize=exact.")
+    return error(
+        "lossy.above-limit", f"{message}, which is above verify.max_lossy_change, {limit:g}.", "Use optimize=exact."
+    )
 
 
 def _largest_change(pairs: list[_Pair]) -> float:
@@ -153,9 +163,8 @@ def _has_changed(pair: _Pair, spans: dict[str, float], atol: float, interface: I
         exact, lossy = pair.comparable(alias)
         if exact.shape != lossy.shape:
             return True
-        if (
-            interface.head.selects and exact.ndim > 1 and alias not in pair.by_class
-        ):  # what it picks may come in another order
+        may_be_reordered = interface.head.selects and exact.ndim > 1 and alias not in pair.by_class
+        if may_be_reordered:
             exact, lossy = np.sort(exact, 1), np.sort(lossy, 1)
         if is_float(exact):
             if (gap(lossy, exact) > BFLOAT16_SHARE * spans[alias] + atol).any():

@@ -108,7 +108,8 @@ class OwnReplies:
         for example, theirs in replies.items():
             ours = claim.expected(example.query.request, example.answers)
             theirs = self._named(origin, theirs, ours)
-            if fault := _form_fault(theirs, ours):
+            fault = _form_fault(theirs, ours)
+            if fault:
                 message = f"The export does not answer as {origin}: on {_name(example)}, {fault}."
                 return error(check, message, "The likely stage is the head: check output and labels.")
             aligned[example] = {alias: _like(values, ours[alias]) for alias, values in theirs.items()}

@@ -21,8 +21,7 @@ from tfserve_export.proof.examine import examine
 from tfserve_export.proof.lossy import bfloat16_effect, lossy_effect
 from tfserve_export.proof.processor import bfloat16_speed
 
-_TIMING_SECONDS = 0.15
-_TIMED_RUNS = 31  # at most, which is enough for a median
+_TIMING_SECONDS = 0.05
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -130,7 +129,7 @@ class Prover:
             findings += on_samples
         if self.is_timed:
             request = written.ordinary_requests()[DEFAULT_SIGNATURE]
-            timing = measure(model.runner(), request, batch_size=1, seconds=_TIMING_SECONDS, most_runs=_TIMED_RUNS)
+            timing = measure(model.runner(), request, batch_size=1, seconds=_TIMING_SECONDS)
             metrics["latency_ms"] = timing.p50_ms
         return findings, metrics
 

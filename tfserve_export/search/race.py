@@ -73,7 +73,8 @@ class Race:
             try:
                 request = replace(self.interface.request, front=self.front_for(pipeline))
             except InputError:
-                return self.entrants.setdefault(pipeline)
+                self.entrants[pipeline] = None
+                return None
             interface = replace(self.interface, request=request)
             self.entrants[pipeline] = Entrant(pipeline, interface, scorer_for(answer, self.samples))
         return self.entrants[pipeline]

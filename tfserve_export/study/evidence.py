@@ -67,7 +67,7 @@ class Evidence:
         return cycled(joined(rows), max(len(rows), 2))
 
     def answers_to_all(self, queries: Sequence[Query]) -> list[Example]:
-        """Raises InputError where the source has none."""
+        """The source's answer to each query. Raises InputError where it has none."""
         examples = []
         with self.reference.running() as run:
             for query in queries:
@@ -83,7 +83,8 @@ class Evidence:
             return self.ordinary(ROWS)
         for origin in ("usual", "extreme"):
             for group in self.groups():
-                if own := [each for each in group if each.query.origin == origin and not each.query.is_derived]:
+                own = [each for each in group if each.query.origin == origin and not each.query.is_derived]
+                if own:
                     return own[:ROWS]
         return []
 
@@ -111,11 +112,13 @@ class Evidence:
     def nudged(self, draw: int, size: float, examples: Iterable[Example]) -> dict[Example, Batch]:
         """The answers once every weight and input has moved at random, by up to `size` times itself."""
         examples = list(examples)
-        if missing := [each for each in examples if (draw, each) not in self._nudged]:
+        missing = [each for each in examples if (draw, each) not in self._nudged]
+        if missing:
             with self.reference.running(_nudge(draw, size)) as run:
                 for each in missing:
                     self._nudged[draw, each] = self._nudged_answer(run, each, _nudge(draw, size))
-        return {each: answers for each in examples if (answers := self._nudged[draw, each])}
+        answered = {each: self._nudged[draw, each] for each in examples}
+        return {each: answers for each, answers in answered.items() if answers}
 
     def _nudged_answer(self, run: Runner, example: Example, nudge: Nudge) -> Batch | None:
         inputs = self.model_inputs([example])
@@ -155,7 +158,9 @@ def gather(
             log.info("The source does not run as %s: %s", reference.description, cause)
         else:
             return Evidence(examples, reference, batching, request)
-    raise CheckFailed([error("parity", f"The source cannot be asked: {cause}.", "Please report this as a bug.")])
+    raise CheckFailed(
+        [error("parity.no-reference", f"The source cannot be asked: {cause}.", "Please report this as a bug.")]
+    )
 
 
 def _example(run: Runner, batching: Batching, request: Request, query: Query) -> Example:

@@ -83,7 +83,8 @@ def _first_layer_sees(network: Network, front: Pixels) -> _Seen | None:
     reached = network.descendants([network.inputs[front.into].tensor], controls=False, stop_at=(*_LAYERS, "Shape"))
     before = {name for name in reached if network[name].op not in (*_LAYERS, "Shape")}
     layers = (node for node in network.in_order() if node.op in _LAYERS and node_name(node.input[0]) in before)
-    if (first := next(layers, None)) is None:
+    first = next(layers, None)
+    if first is None:
         return None
     part = replace(network.copy(), inputs={front.into: network.inputs[front.into]}, outputs={"seen": first.input[0]})
     part.prune()

@@ -25,7 +25,8 @@ def with_padding_proved(network: Network, evidence: Evidence, tolerance: Toleran
     if not (front and front.tokens and front.longest):
         return evidence, []
     lengths = [each.input_shapes[front.tokens.alias][1] for each in evidence.examples]
-    axes = {alias: found for alias in network.outputs if (found := _token_axes(alias, evidence, lengths))}
+    every_output = {alias: _token_axes(alias, evidence, lengths) for alias in network.outputs}
+    axes = {alias: found for alias, found in every_output.items() if found}
     evidence = replace(evidence, request=replace(evidence.request, token_axes=axes))
     with NetworkRunner(network) as run:
         for row in (evidence.model_inputs([each]) for each in evidence.examples[:_ROWS]):
@@ -36,7 +37,8 @@ def with_padding_proved(network: Network, evidence: Evidence, tolerance: Toleran
                 raise InputError(
                     f"The model does not take {front.longest} tokens: {reason(cause)}. Lower input.max_tokens."
                 ) from cause
-            if faults := tolerance.compare(actual=_cut_as(alone, padded, axes), expected=alone).faults:
+            faults = tolerance.compare(actual=_cut_as(alone, padded, axes), expected=alone).faults
+            if faults:
                 message = f"Padding changes the answer to a text, so it would depend on its batch: {'; '.join(faults)}."
                 raise CheckFailed([error("padding", message, _REMEDY)])
     return evidence, [ok("padding", f"a text padded to {counted(front.longest, 'token')} gets the same answer")]

@@ -141,14 +141,16 @@ class _RowByRow:
     def answer(self, batch: Batch) -> Batch:
         rows = self.batching.rows or 1
         results = [self._run(self.batching.feeds(row)) for row in each_row(batch)]
-        arranged = {alias: found for alias, each in results[0].items() if (found := self._arrangement(each))}
+        arrangements = {alias: self._arrangement(values) for alias, values in results[0].items()}
+        arranged = {alias: found for alias, found in arrangements.items() if found}
         first_axes = ((alias, values.shape[:1]) for each in results for alias, values in each.items())
         stacked = {alias for alias, size in first_axes if size != (rows,) and alias not in arranged}
         if stacked and rows > 1:
             raise ValueError(f"{min(stacked)} does not have one row for each of the {rows} that were fed")
-        if unruly := [alias for alias in results[0] if len({each[alias].ndim for each in results}) > 1]:
+        unruly = [alias for alias in results[0] if len({each[alias].ndim for each in results}) > 1]
+        if unruly:
             message = f"The rank of {listing(unruly)} differs from example to example, so rows cannot share a reply."
-            raise CheckFailed([error("rows", message, "Name an earlier tensor in model.outputs.")])
+            raise CheckFailed([error("rows.uneven-rank", message, "Name an earlier tensor in model.outputs.")])
         uneven = [alias for alias in results[0] if len({each[alias].shape for each in results}) > 1]
         padded = {alias: padding_for(self._network, alias) for alias in uneven} | dict(self._network.batching.padded)
         self.batching = replace(self.batching, stacked=frozenset(stacked), arranged=arranged, padded=padded)
@@ -158,7 +160,8 @@ class _RowByRow:
         """What is known once the inputs are long enough for several frames."""
         as_tried = Probe(self.batching, trial, each_row(trial.inputs)[0])
         network = replace(self._network, batching=self.batching)
-        if not (longer := with_several_frames(network, self._run, trial.inputs, fixed)):
+        longer = with_several_frames(network, self._run, trial.inputs, fixed)
+        if not longer:
             return as_tried
         try:
             outputs = self.answer(longer)

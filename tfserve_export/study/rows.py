@@ -42,7 +42,8 @@ def require_rows_apart(
     if not (cause or choice == "free") or is_made_for_one_row(network):
         return
     network = put_rows_first(replace(network, batching=batching))
-    if faults := faults_in_a_batch(network, usual_inputs(evidence), tolerance):
+    faults = faults_in_a_batch(network, usual_inputs(evidence), tolerance)
+    if faults:
         because = f", since {cause}" if cause else ""
         message = f"A row's answer in a batch is not the one that it gets alone{because}: {'; '.join(faults)}."
         remedy = (
@@ -50,7 +51,7 @@ def require_rows_apart(
             "If the model is meant to see one row at a time, set model.batch=loop. "
             "Is batch norm in training mode? Bind its switch in model.constants."
         )
-        raise CheckFailed([error("rows", message, remedy)])
+        raise CheckFailed([error("rows.mixed", message, remedy)])
 
 
 def is_made_for_one_row(network: Network) -> bool:
@@ -65,11 +66,13 @@ def usual_inputs(evidence: Evidence) -> Batch:
 def rows_findings(source: Batching, served: Network, choice: str | int) -> list[Finding]:
     if choice == "free":
         message = "With model.batch=free, only the examples say that rows do not affect each other."
-        return [warning("batch", message, "Leave it out to have that followed through the graph.")]
+        return [warning("batch.unproved", message, "Leave it out to have that followed through the graph.")]
     runs_in_a_loop = any("each_row" in name for name in served.nodes)
     if source.mixing and source.rows is None and choice != "loop" and runs_in_a_loop:
         message = f"The source takes batches, but the export runs their rows one by one, since {source.mixing}."
-        return [warning("batch", message, "That is slower. If you know that rows stay apart, set model.batch=free.")]
+        return [
+            warning("batch.looped", message, "That is slower. If you know that rows stay apart, set model.batch=free.")
+        ]
     return [ok("batch", "no op lets the rows of a batch affect each other")]
 
 
@@ -93,7 +96,8 @@ def with_uneven_outputs_padded(network: Network, evidence: Evidence) -> Evidence
     """Where only later examples show an output's size to depend on the row."""
     first: dict[object, Batch] = {}
     uneven_axes: dict[str, set[int]] = defaultdict(set)
-    for each in evidence.examples if len(evidence.groups()) > 1 else ():
+    examples = evidence.examples if len(evidence.groups()) > 1 else []
+    for each in examples:
         like = first.setdefault(tuple(sorted(each.input_shapes.items())), each.answers)
         for alias, values in each.answers.items():
             is_new = alias not in evidence.batching.padded

@@ -64,7 +64,8 @@ def _varied(evidence: Evidence, row: Batch, trials: SequenceTrials) -> Iterator[
     free = [alias for alias in sequences if 1 in free_axes(evidence.request.ports[alias])]
     lengths = sorted({*trials.lengths, *(_STRIDE * each for each in trials.lengths)}) if free else []
     resized = [row | {alias: stretched(row[alias], {1: length}) for alias in free} for length in lengths]
-    for value in sorted(trials.mask_values) if sequences else ():
+    mask_values = sorted(trials.mask_values) if sequences else []
+    for value in mask_values:
         for each in [row, *resized[-1:]]:
             for holes in _HOLES:
                 yield each | {alias: _masked(each[alias], holes, value) for alias in sequences}

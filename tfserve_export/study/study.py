@@ -39,8 +39,10 @@ from tfserve_export.study.sequences import without_empty_sequences
 from tfserve_export.study.time_major import found_time_major, stated_time_major
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Study:
+    """What the source takes and answers."""
+
     evidence: Evidence
     batching: Batching  # of the source's network
     request: Request  # as it is served; that of the evidence makes no lossy choice
@@ -80,9 +82,11 @@ def _ask_about_the_first_axis(trained: Trained, config: Config, settings: InputS
 def _study(trained: Trained, config: Config, settings: InputSettings, *, batch: str | int) -> Study:
     verify = config.verify
     network = run_passes(first_repairs(), trained.network)
-    time_major = (
-        stated_time_major(network) if batch == "time_major" else found_time_major(network) if batch == "auto" else None
-    )
+    time_major = None
+    if batch == "time_major":
+        time_major = stated_time_major(network)
+    elif batch == "auto":
+        time_major = found_time_major(network)
     batching = replace(
         time_major or declared_batching(network, batch), padded=declared_padding(network, trained.uneven)
     )
@@ -119,7 +123,8 @@ def _study(trained: Trained, config: Config, settings: InputSettings, *, batch: 
     evidence = without_empty_sequences(network, evidence)
     evidence = without_rows_that_break_a_batch(network, with_uneven_outputs_padded(network, evidence))
     batching = settled_batching(network, evidence, batch)
-    if batch == "auto" and (questions := first_axis_questions(network, evidence, batching, verify.tolerance)):
+    questions = first_axis_questions(network, evidence, batching, verify.tolerance) if batch == "auto" else []
+    if questions:
         # What the outputs mean depends on the answer, so the head has nothing to go on.
         raise OpenQuestions(questions + (request.front.questions if request.front else []))
     require_rows_apart(network, evidence, batching.mixing, batch, verify.tolerance)
@@ -134,21 +139,22 @@ def _study(trained: Trained, config: Config, settings: InputSettings, *, batch: 
             "and keeps its second apart. Requests send it with the rows first"
         )
         findings.append(ok("signature", message))
-    if (narrow := narrow_types(network)) and config.optimize.compute == "own":
+    narrow = narrow_types(network)
+    if narrow and config.optimize.compute == "own":
         message = f"The model computes in {listing(sorted(narrow))}, which most CPUs run much more slowly than float32."
-        findings.append(warning("speed", message, "To serve on CPUs, set optimize=float32."))
+        findings.append(warning("speed.narrow-floats", message, "To serve on CPUs, set optimize=float32."))
     answers = [each.answers for each in evidence.examples]
     return Study(
-        evidence,
-        batching,
-        served,
-        ModelOutputs(
+        evidence=evidence,
+        batching=batching,
+        request=served,
+        outputs=ModelOutputs(
             network, answers, trained.losses, [each.input_shapes for each in evidence.examples], served.tokens
         ),
-        Standard(verify.tolerance, narrow),
-        served.front is None and parser_of(network) is not None,
-        (served.front.findings if served.front else []) + findings,
-        served.front.questions if served.front else [],
+        standard=Standard(verify.tolerance, narrow),
+        parses_examples=served.front is None and parser_of(network) is not None,
+        findings=(served.front.findings if served.front else []) + findings,
+        questions=served.front.questions if served.front else [],
     )
 
 
@@ -163,7 +169,8 @@ def _after_repairs(network: Network) -> Iterator[Reference]:
     edits = []
     for repair in first_repairs():
         before, network = network, repair(network)
-        edits += [] if network.computes_as(before) else [f'the pass "{repair.name}"']
+        if not network.computes_as(before):
+            edits.append(f'the pass "{repair.name}"')
         if repair.name not in ("resolve branches", "remove dropout", "drop updates"):
             yield NetworkReference(network, "our reading of its graph does", list(edits))
 
@@ -172,16 +179,17 @@ def _on_reference(reference: Reference) -> Finding:
     if isinstance(reference, NetworkReference):
         shared = listing(["reading the graph", *reference.edits], 10)
         message = f"The source does not run as it is, so the proof does not cover {shared}."
-        return warning("reference", message, "-v says why. Labelled verify.samples can stand in for that part.")
+        return warning("reference.shared", message, "-v says why. Labelled verify.samples can stand in for that part.")
     edits = f"; {'; '.join(reference.edits)}" if reference.edits else ""
     return ok("reference", f"the source answered as {reference.description}{edits}")
 
 
 def _idle_inputs(network: Network) -> list[Finding]:
     needed = network.ancestors(network.outputs.values())
-    if idle := [alias for alias, port in network.inputs.items() if node_name(port.tensor) not in needed]:
+    idle = [alias for alias, port in network.inputs.items() if node_name(port.tensor) not in needed]
+    if idle:
         message = f"No output depends on {listing(idle)}, yet requests must send it."
-        return [warning("signature", message, "Leave it out of model.inputs.")]
+        return [warning("signature.idle-input", message, "Leave it out of model.inputs.")]
     return []
 
 
@@ -190,4 +198,4 @@ def _weak_evidence(evidence: Evidence) -> list[Finding]:
     if trial.tells_rows_apart or not trial.is_finite:
         return []
     message = "An output is nearly the same for every example, so the checks say little about it."
-    return [warning("parity", message, "Give varied, real examples in verify.samples.")]
+    return [warning("parity.weak-evidence", message, "Give varied, real examples in verify.samples.")]

@@ -1,6 +1,5 @@
 """Latency and throughput of a loaded model, without a network in between."""
 
-import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -59,13 +58,13 @@ def bench(
     return timings
 
 
-def measure(run: Runner, rows: Batch, *, batch_size: int, seconds: float, most_runs: float = math.inf) -> Timing:
-    """Time requests of one size until `seconds` have passed or `most_runs` are done."""
+def measure(run: Runner, rows: Batch, *, batch_size: int, seconds: float) -> Timing:
+    """Time requests of one size for `seconds`."""
     batch = cycled(rows, batch_size)
     run(batch)  # kernels are chosen on the first run of each shape
     times: list[float] = []
     deadline = time.perf_counter() + seconds
-    while len(times) < _MIN_RUNS or (len(times) < most_runs and time.perf_counter() < deadline):
+    while len(times) < _MIN_RUNS or time.perf_counter() < deadline:
         start = time.perf_counter()
         run(batch)
         times.append(time.perf_counter() - start)

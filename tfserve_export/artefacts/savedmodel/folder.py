@@ -48,5 +48,6 @@ def _faults(base: Path, numbered: list[Path], ignored: list[Path]) -> Iterator[F
                 "Remove it, or finish copying it.",
             )
     numbers = [layout.version_number(child.name) for child in numbered]
-    if twins := [child.name for child, number in zip(numbered, numbers, strict=True) if numbers.count(number) > 1]:
+    twins = [child.name for child, number in zip(numbered, numbers, strict=True) if numbers.count(number) > 1]
+    if twins:
         yield warning("layout", f"{listing(twins)} are the same version to the server.", "Remove all but one.")

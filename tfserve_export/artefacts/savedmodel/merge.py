@@ -44,7 +44,8 @@ def merged(main: Servable, others: Sequence[Servable]) -> Servable:
 def _add(graph: Graph, other: Graph, scope: str, weights: dict[str, str]) -> None:
     """Tables, and whatever else it shares by name, stay its own."""
     for name in paste(graph, scope, other.nodes.values(), partial(in_scope, scope)):
-        if resource := resource_name(graph[name]):
+        resource = resource_name(graph[name])
+        if resource:
             graph[name].attr["shared_name"].s = weights.get(resource, f"{scope}/{resource}").encode()
     graph.functions |= other.functions
     graph.producer = min(graph.producer, other.producer)
@@ -54,7 +55,8 @@ def _keep_one_handle_each(network: Network) -> None:
     """So that the writer can still make a constant of a small weight."""
     first: dict[str, str] = {}
     for node in (node for node in network.of_type("VarHandleOp") if not node.input):
-        if (handle := first.setdefault(resource_name(node), node.name)) != node.name:
+        handle = first.setdefault(resource_name(node), node.name)
+        if handle != node.name:
             network.put(node.name, "Identity", f"{handle}:0", T=tf.resource)
 
 

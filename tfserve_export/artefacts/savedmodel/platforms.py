@@ -52,7 +52,9 @@ def _google(saved: SavedModel, platform: str) -> Iterator[Finding]:
 
 def _vertex(saved: SavedModel) -> Iterator[Finding]:
     default = saved.signatures.get(DEFAULT_SIGNATURE)
-    if default and (wide := [alias for alias, port in default.inputs.items() if port.dtype in ("int64", "uint64")]):
+    inputs = default.inputs if default else {}
+    wide = [alias for alias, port in inputs.items() if port.dtype in ("int64", "uint64")]
+    if wide:
         message = (
             "Vertex AI's predict call turns integers into doubles, "
             f"so values of {listing(wide)} above 2^53 are rounded."
@@ -64,18 +66,21 @@ def _cloud_ml(saved: SavedModel) -> Iterator[Finding]:
     if sum("serve" in tags for tags in saved.tag_sets) > 1:
         yield error("target", "cloud_ml needs exactly one MetaGraph tagged serve.", REEXPORT)
     default = saved.signatures.get(DEFAULT_SIGNATURE)
-    if unknown := [alias for alias, port in (default.outputs if default else {}).items() if port.shape is None]:
+    unknown = [alias for alias, port in (default.outputs if default else {}).items() if port.shape is None]
+    if unknown:
         yield error("target", f"cloud_ml needs an outer dimension, of unknown size, on {listing(unknown)}.", REEXPORT)
     size = layout.folder_size(saved.folder)
-    if exceeded := [limit for limit in _CLOUD_ML_BYTES if size > limit]:
+    exceeded = [limit for limit in _CLOUD_ML_BYTES if size > limit]
+    if exceeded:
         message = f"The model has {size_text(size)}; cloud_ml machines take up to {size_text(max(exceeded))}."
         report = error if size > max(_CLOUD_ML_BYTES) else warning
         yield report("target", message, "Try optimize=int8.")
 
 
 def _server_ops(saved: SavedModel, version: str | None) -> Iterator[Finding]:
-    """Where no release is named, the user may have a newer server than the default, so this only warns."""
-    table, report = op_table(server_release(version)), error if version else warning
+    """The ops and attributes that the server lacks. With no release named this only warns, as it may be a newer one."""
+    table = op_table(server_release(version))
+    report = error if version else warning
     server = f"A {version if version and is_released(version) else server_release(version)} server"
     nodes = [node for node in all_nodes(saved.meta.graph_def) if node.op not in saved.graph.functions]
     linked = {node.op for node in nodes if TEXT.fullmatch(node.op) or FORESTS.fullmatch(node.op)}  # in no table
@@ -84,7 +89,8 @@ def _server_ops(saved: SavedModel, version: str | None) -> Iterator[Finding]:
     remedy = "Use a newer server (target.version), or build that part from older ops."
     if server_release(version) == DEFAULT_RELEASE:
         remedy = "Build that part from older ops, or serve it with a server built on a newer TensorFlow."
-    if ops := [f"{node.name} ({node.op})" for node in nodes if node.op not in table]:
+    ops = [f"{node.name} ({node.op})" for node in nodes if node.op not in table]
+    if ops:
         yield report("target", f"{server} lacks the ops of {listing(ops)}.", remedy)
     attrs = [
         f"{node.name} ({node.op}.{name})"

@@ -49,13 +49,15 @@ class SavedModel:
         while True:
             nodes = self.graph.ancestors(outputs, fed) - fed
             edges = {edge for name in nodes for edge in self.graph[name].input if not edge.startswith("^")}
-            if not (running := fed.intersection(map(node_name, (edges | set(outputs)) - fed_tensors))):
+            running = fed.intersection(map(node_name, (edges | set(outputs)) - fed_tensors))
+            if not running:
                 return nodes
             fed -= running
 
     def hazards(self) -> list[Finding]:
         """Why this model must not be loaded, here or on a server."""
-        if findings := unknown_ops(self.graph) + self._missing_parts():
+        findings = unknown_ops(self.graph) + self._missing_parts()
+        if findings:
             return findings
         assets = set(declared_assets(self.meta))
         saver = self.meta.saver_def
@@ -73,10 +75,12 @@ class SavedModel:
     def _missing_parts(self) -> list[Finding]:
         findings = []
         names = declared_assets(self.meta).values()
-        if missing := [name for name in names if not file_within(self.folder / layout.ASSETS, name)]:
+        missing = [name for name in names if not file_within(self.folder / layout.ASSETS, name)]
+        if missing:
             findings.append(error("assets", f"Not inside assets/: {listing(missing)}.", "Copy the files there."))
         entry_points = [*init_ops(self.meta), *filter(None, [self.meta.saver_def.restore_op_name])]
-        if absent := [name for name in entry_points if name not in self.graph]:
+        absent = [name for name in entry_points if name not in self.graph]
+        if absent:
             findings.append(error("graph", f"The graph lacks its own init or restore op, {listing(absent)}.", REEXPORT))
         return findings
 
@@ -110,9 +114,11 @@ def chosen(signatures: dict[str, Signature], key: str) -> Signature:
 
 
 def require_safe(saved: SavedModel) -> None:
-    if cannot_run := ops_of_the_server_alone(saved.graph):
+    cannot_run = ops_of_the_server_alone(saved.graph)
+    if cannot_run:
         raise InputError(f"{saved.folder}: {cannot_run[0].message} {cannot_run[0].remedy}")
-    if hazards := saved.hazards():
+    hazards = saved.hazards()
+    if hazards:
         raise CheckFailed(hazards)
 
 

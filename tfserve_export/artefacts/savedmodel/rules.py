@@ -30,7 +30,12 @@ def _files(saved: SavedModel, served: set[str]) -> Iterator[Finding]:
         yield error("tags", f"No MetaGraph is tagged exactly [serve]; found {listing(saved.tag_sets)}.", REEXPORT)
     checkpoints = find_checkpoints(saved.folder / layout.VARIABLES.parent)
     needs_variables = saved.meta.saver_def.restore_op_name and any(saved.graph[name].op in VARIABLES for name in served)
-    if missing := checkpoints[0].missing_files() if checkpoints else ["variables.index"] if needs_variables else []:
+    missing = []
+    if checkpoints:
+        missing = checkpoints[0].missing_files()
+    elif needs_variables:
+        missing = ["variables.index"]
+    if missing:
         message = (
             f"variables/ lacks {listing(missing)}. "
             "Without the index a server loads the model, then fails every request."
@@ -48,12 +53,14 @@ def _signatures(saved: SavedModel) -> Iterator[Finding]:
     for key, signature in saved.signatures.items():
         ports = [(f"input {alias}", port) for alias, port in signature.inputs.items()]
         ports += [(f"output {alias}", port) for alias, port in signature.outputs.items()]
-        if absent := [name for name, port in ports if port.tensor not in saved.graph]:
+        absent = [name for name, port in ports if port.tensor not in saved.graph]
+        if absent:
             yield error(
                 "signature", f"{key}: {listing(absent)} is no dense tensor of the graph.", "Serve dense tensors only."
             )
             continue
-        if fixed := [f"{name} ({port})" for name, port in ports if port.shape is not None and not port.has_free_batch]:
+        fixed = [f"{name} ({port})" for name, port in ports if port.shape is not None and not port.has_free_batch]
+        if fixed:
             # Other signatures may be meant for single calls.
             report = error if key == DEFAULT_SIGNATURE or DEFAULT_SIGNATURE not in saved.signatures else warning
             yield report(
@@ -61,19 +68,23 @@ def _signatures(saved: SavedModel) -> Iterator[Finding]:
                 f"{key}: no free batch axis on {listing(fixed)}, so row requests and batching fail.",
                 REEXPORT,
             )
-        if unknown := [name for name, port in ports if port.shape is None]:
+        unknown = [name for name, port in ports if port.shape is None]
+        if unknown:
             yield warning("batch axis", f"{key}: the rank of {listing(unknown)} is unknown.", REEXPORT)
-        if opaque := [f"{name} ({port.dtype})" for name, port in ports if port.dtype not in JSON_DTYPES]:
+        opaque = [f"{name} ({port.dtype})" for name, port in ports if port.dtype not in JSON_DTYPES]
+        if opaque:
             yield warning(
                 "signature", f"{key}: the REST API cannot carry {listing(opaque)}.", "Use gRPC, or cast in the model."
             )
-        if fault := method_fault(signature):
+        fault = method_fault(signature)
+        if fault:
             yield error("signature", f"{key}: {fault}", REEXPORT)
         elif signature.method not in (PREDICT, CLASSIFY, REGRESS):
             yield warning(
                 "signature", f"{key}: servers before 2.4 refuse the method name {signature.method!r}.", REEXPORT
             )
-        if unfed := [name for name in sorted(saved.needed_by(signature)) if saved.graph[name].op == "Placeholder"]:
+        unfed = [name for name in sorted(saved.needed_by(signature)) if saved.graph[name].op == "Placeholder"]
+        if unfed:
             yield error(
                 "signature",
                 f"{key}: its outputs need {listing(unfed)}, which no request can feed.",
@@ -97,16 +108,20 @@ def method_fault(signature: Signature) -> str | None:
 def _nodes(saved: SavedModel, served: set[str]) -> Iterator[Finding]:
     nodes = list(saved.graph.with_bodies(served))
     pins = {node.device for node in saved.meta.graph_def.node} | {node.device for node in nodes}
-    if foreign := sorted(pin for pin in pins if not _is_local_cpu(pin)):
+    foreign = sorted(pin for pin in pins if not _is_local_cpu(pin))
+    if foreign:
         yield error(
             "devices", f"Nodes are pinned to {listing(foreign)}, so the model loads only where those exist.", REEXPORT
         )
-    if compiled := [name for name, function in saved.graph.functions.items() if demands_xla(function.attr)]:
+    compiled = [name for name, function in saved.graph.functions.items() if demands_xla(function.attr)]
+    if compiled:
         yield error("ops", f"jit_compile is set on {listing(compiled)}, and servers start without XLA.", REEXPORT)
-    if random := [node.name for node in nodes if RANDOM.fullmatch(node.op)]:
+    random = [node.name for node in nodes if RANDOM.fullmatch(node.op)]
+    if random:
         yield warning("random", f"Requests reach the random ops {listing(random, 3)}. Is dropout on?", REEXPORT)
     sliding = (node for node in nodes if "Conv" in node.op or "Pool" in node.op)
-    if first := [node.name for node in sliding if attr(node, "data_format").s == b"NCHW"]:
+    first = [node.name for node in sliding if attr(node, "data_format").s == b"NCHW"]
+    if first:
         message = f"{listing(first, 3)} put channels first, which a CPU server runs only with oneDNN."
         yield warning("ops", message, "Serve on a GPU, or rebuild the model with channels last.")
 

@@ -30,7 +30,8 @@ def read_sample_request(folder: Path) -> dict[str, Any]:
 def judge_reply(folder: Path, predictions: Any) -> Finding:
     """Whether a server's `predictions` for the sample request are those that the export gave."""
     expected = _columns(_read(folder / layout.SAMPLE_REPLY)["predictions"])
-    verify = manifest.config["verify"] if (manifest := read_manifest(folder)) else {}
+    manifest = read_manifest(folder)
+    verify = manifest.config["verify"] if manifest else {}
     tolerance = Tolerance(**{key: verify[key] for key in ("atol", "rtol") if key in verify})
     floats = {alias: values for alias, values in expected.items() if is_float(values)}
     if manifest and manifest.description.in_bfloat16 and floats:

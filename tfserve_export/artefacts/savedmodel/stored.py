@@ -38,7 +38,8 @@ def _weights(network: Network, meta: MetaGraphDef, folder: Path) -> Iterator[str
             in_checkpoint.add(name)
         elif not _are_identical(tf.make_ndarray(attr(written[handle], "value").tensor), network.weights[name]):
             yield name
-    if not (names := sorted(in_checkpoint & network.weights.keys())):
+    names = sorted(in_checkpoint & network.weights.keys())
+    if not names:
         return
     with literal_prefix(folder / layout.VARIABLES) as prefix:
         reader = tf.train.load_checkpoint(prefix)

@@ -31,7 +31,10 @@ SETUP = "setup"
 
 
 def write_saved_model(servable: Servable, folder: Path, *, constants: bool, collections: bool) -> None:
-    """With `constants`, small weights go into the graph. `collections` are those of Cloud ML."""
+    """Write the graph, variables and assets into `folder`.
+
+    With `constants`, small weights go into the graph. `collections` are those that Cloud ML reads.
+    """
     network = servable.network.copy()
     setup = network.setup
     paste(network, SETUP, setup.nodes.values(), partial(in_scope, SETUP))
@@ -65,11 +68,8 @@ def _freeze(network: Network) -> None:
     """Turn into constants the small weights that are only ever read whole."""
     consumers, handles = network.consumers(), network.of_type("VarHandleOp")
     uses = Counter(map(resource_name, handles))
-    weights = {
-        node.name: network.weights[name]
-        for node in handles
-        if (name := resource_name(node)) in network.weights and uses[name] == 1
-    }
+    held_once = [node for node in handles if uses[resource_name(node)] == 1 and resource_name(node) in network.weights]
+    weights = {node.name: network.weights[resource_name(node)] for node in held_once}
     budget, has_fused_ops = CONSTANT_BUDGET_BYTES, bool(network.of_type("BiasAdd"))
     for handle in (network[name] for name in sorted(weights, key=lambda name: weights[name].nbytes)):
         value, carriers = weights[handle.name], [handle]
