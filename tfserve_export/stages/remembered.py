@@ -3,20 +3,11 @@
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
-from tfserve_export.config.schema import Config
+from tfserve_export.config.schema import Config, OptimizeSection
 from tfserve_export.signature.inputs.base import InputSettings
 from tfserve_export.sources.load import Trained
 from tfserve_export.study.study import Study, study
-
-# Any other key counts as a reason to study the source again, and so does any key that is added later.
-_KEYS_OF_LATER_STAGES: dict[str, Any] = {
-    "output": True,
-    "labels": True,
-    "serving": True,
-    "optimize": {"rewrite", "skip", "tune", "weights"},
-}
 
 
 @dataclass
@@ -28,12 +19,18 @@ class LastStudy:
 
     def study(self, trained: Trained, config: Config, settings: InputSettings) -> Study:
         # A head can choose among the source's outputs, so those count too.
-        conditions = config.model_dump(exclude=_KEYS_OF_LATER_STAGES), trained.network.outputs, trained.provenance
+        conditions = _without_later_stages(config), trained.network.outputs, trained.provenance
         if self._study is None or conditions != self._conditions:
             self._study = None  # frees the last source's weights first
             self._study = study(trained, config, settings)
             self._conditions = conditions
         return self._study
+
+
+def _without_later_stages(config: Config) -> Config:
+    """The recipe, less the keys that no study reads. A change in any other key is a reason to study again."""
+    optimize = OptimizeSection(compute=config.optimize.compute, fast_decode=config.optimize.fast_decode)
+    return config.model_copy(update={"output": None, "labels": None, "serving": None, "optimize": optimize})
 
 
 @lru_cache(maxsize=1)
