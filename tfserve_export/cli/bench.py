@@ -28,7 +28,12 @@ def main(arguments: list[str]) -> int:
 
         samples = options.samples and local_path(options.samples)
         timings = bench(
-            local_path(options.model), options.signature, options.batch_sizes, options.seconds, samples, show_stage
+            local_path(options.model),
+            key=options.signature,
+            batch_sizes=options.batch_sizes,
+            seconds=options.seconds,
+            samples=samples,
+            progress=show_stage,
         )
     if options.json:
         show_json([asdict(timing) for timing in timings])

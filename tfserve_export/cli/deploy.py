@@ -68,15 +68,15 @@ def _plan(options: argparse.Namespace) -> DeploymentPlan:
     folder = layout.version_folder(local_path(options.model).resolve())
     manifest = read_manifest(folder)
     return DeploymentPlan(
-        folder,
-        options.project,
-        options.region,
-        options.bucket,
-        options.endpoint or layout.model_name(folder),
-        options.machine_type,
-        options.replicas,
-        options.image,
-        manifest.config["target"]["version"] if manifest else None,
+        folder=folder,
+        project=options.project,
+        region=options.region,
+        destination=options.bucket,
+        endpoint_name=options.endpoint or layout.model_name(folder),
+        machine_type=options.machine_type,
+        replicas=options.replicas,
+        own_image=options.image,
+        server_version=manifest.config["target"]["version"] if manifest else None,
     )
 
 
@@ -102,7 +102,8 @@ def _show_commands(plan: DeploymentPlan, findings: list[Finding], *, as_json: bo
         show_json({"image_commands": plan.image_commands(), "commands": plan.commands(), "findings": findings})
         return
     show_findings(findings, stderr=True)  # standard output is a script
-    if once := plan.image_commands():
+    once = plan.image_commands()
+    if once:
         say("\n".join(["# Once for each project and region: put TensorFlow Serving into your registry.", *once, ""]))
     say("# Upload, register, deploy and ask. Deploying costs money by the hour.")
     say("# Unlike `deploy`, these commands give the new model all the traffic before it has answered.")

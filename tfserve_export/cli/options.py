@@ -29,7 +29,7 @@ def add_base(parser: argparse.ArgumentParser) -> None:
 
 
 def base_place(text: str) -> Place:
-    """Without `..`, since its last part is the model's name."""
+    """Resolve a model's base path, without `..`, since its last part is the model's name."""
     found = place(text)
     return Path(os.path.normpath(found)) if isinstance(found, Path) else found
 

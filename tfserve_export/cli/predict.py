@@ -40,9 +40,11 @@ _SECONDS_BETWEEN_LOG_LINES = 10
 def main(arguments: list[str]) -> int:
     options = _parsed(arguments)
     path, inputs = local_path(options.model).resolve(), [short(local_path(each)) for each in options.inputs]
-    if missing := [each for each in inputs if not each.exists()]:
+    missing = [each for each in inputs if not each.exists()]
+    if missing:
         raise InputError(f"{listing(missing)} does not exist.")
-    if output := options.output and short(local_path(options.output)):
+    output = options.output and short(local_path(options.output))
+    if output:
         require_writable(output, inputs)
     load_tensorflow()
     if options.replay:

@@ -59,7 +59,8 @@ def main(arguments: list[str]) -> int:
         )
     if not base.is_dir():
         raise InputError(f"{base} is not a folder. Name one such as exports/NAME.")
-    if not options.preview and (server := shutil.which(SERVER)):
+    server = shutil.which(SERVER)
+    if server and not options.preview:
         _become_server(server, base, options, loading)
     _preview(base, options, loading)
     return 0
@@ -78,7 +79,8 @@ def _become_server(server: str, base: Path, options: argparse.Namespace, loading
         raise InputError(f"{config.file} has the base_path {config.model.base_path}, not {base}. Correct it.")
     versions = layout.versions(base)
     for number in chosen_by(config.model, versions):
-        if problem := why_incomplete(versions[number]):
+        problem = why_incomplete(versions[number])
+        if problem:
             say(f"Version {number} cannot load, and holds up the start. {problem}", stderr=True)
     flags = [f"--rest_api_port={options.port}", f"--port={options.grpc_port or GRPC_PORT}"]
     flags += model_flags(base.name, str(base), labelled=config.exists, loading=loading)

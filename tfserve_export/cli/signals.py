@@ -27,7 +27,7 @@ class Interrupted(ExportError):
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """Raises `Interrupted` after SIGINT or SIGTERM."""
+    """Turn SIGINT and SIGTERM into `Interrupted` within the block."""
     is_main_thread = threading.current_thread() is threading.main_thread()  # no other may set a handler
     before = signal.signal(signal.SIGTERM, _terminate) if is_main_thread else None
     try:

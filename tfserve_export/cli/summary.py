@@ -33,7 +33,8 @@ def show_export(export: Export) -> None:
     section("Optimisations", export.optimizations)
     say("\nChecks", "bold")
     show_findings(sorted(export.checks, key=lambda finding: finding.level))
-    if (newest := max(store.versions())) > export.version:
+    newest = max(store.versions())
+    if newest > export.version:
         say(f"  A server takes the highest version, which is {newest}, not this one.", "yellow")
 
     section("Next", _next_steps(export, version, store))
@@ -47,7 +48,8 @@ def _next_steps(export: Export, version: Place, store: VersionStore) -> Iterator
         yield from ("# See what is published", command("versions", store.place))
     configured_path = None
     with suppress(InputError):  # the export is published, whatever is wrong with that file
-        if (config := ModelConfigFile.read(store)).exists:
+        config = ModelConfigFile.read(store)
+        if config.exists:
             configured_path = config.model.base_path
     yield "# Serve it"
     yield from (f"# {note}" for note in serving_notes(store.place))

@@ -49,7 +49,8 @@ def show_ranking(sweep: EndedSweep, *, as_json: bool) -> int:
     from tfserve_export.sweep.files import write_csv, write_html
 
     folder, stopped_by = sweep.folder, sweep.stopped_by
-    if not (outcomes := read_outcomes(folder)):
+    outcomes = read_outcomes(folder)
+    if not outcomes:
         raise stopped_by or InputError(
             f"No job left its result in {folder}. Jobs on other machines need export_dir on a shared file system."
         )

@@ -40,7 +40,8 @@ def say(text: object = "", style: str = "", *, stderr: bool = False) -> None:
 
 
 def section(title: str, lines: Iterable[object]) -> None:
-    if lines := list(lines):
+    lines = list(lines)
+    if lines:
         say(f"\n{title}", "bold")
         for line in lines:
             say(f"  {line}")
@@ -67,7 +68,7 @@ def show_error(failure: ExportError) -> None:
 
 
 def show_log() -> None:
-    """From now on, on standard error: each pass, and why an example or a reference was left out."""
+    """Log to standard error: each pass, and why a match, an example or a reference was left out."""
     logger = logging.getLogger("tfserve_export")
     logger.setLevel(logging.INFO)
     logger.handlers = [RichHandler(console=console(stderr=True), show_level=False, show_path=False)]

@@ -30,7 +30,8 @@ def version_number(name: str) -> int | None:
 def versions(base: Path) -> dict[int, Path]:
     """Every child that the server takes for a version, plain files included, in ascending order."""
     children = base.iterdir() if base.is_dir() else ()
-    return dict(sorted((number, child) for child in children if (number := version_number(child.name)) is not None))
+    numbered = ((version_number(child.name), child) for child in children)
+    return dict(sorted((number, child) for number, child in numbered if number is not None))
 
 
 def whole_versions(base: Path) -> dict[int, Path]:
@@ -41,7 +42,8 @@ def whole_versions(base: Path) -> dict[int, Path]:
 def versions_among(files: Iterable[str]) -> dict[int, str]:
     """The name of each version that has a graph, in ascending order, from the paths of all files in a folder."""
     folders = (folder for folder, _, rest in (file.partition("/") for file in files) if rest in GRAPH_FILES)
-    return dict(sorted((number, folder) for folder in folders if (number := version_number(folder)) is not None))
+    numbered = ((version_number(folder), folder) for folder in folders)
+    return dict(sorted((number, folder) for number, folder in numbered if number is not None))
 
 
 def graph_file(folder: Path) -> Path | None:
@@ -54,7 +56,8 @@ def version_folder(path: Path) -> Path:
         return path.parent
     if graph_file(path):
         return path
-    if found := versions(path):
+    found = versions(path)
+    if found:
         return found[max(found)]
     problem = "holds neither saved_model.pb nor numbered versions" if path.exists() else "does not exist"
     raise InputError(f"{path} {problem}. Name a folder such as exports/NAME or exports/NAME/1.")

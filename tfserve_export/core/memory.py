@@ -26,6 +26,9 @@ def return_free_memory() -> None:
 
 
 def return_large_blocks_at_once() -> None:
-    """For the rest of the process. It slows requests a little, so it is not for one that serves or times them."""
+    """Make the allocator hand large blocks back to the system as soon as they are freed.
+
+    This lasts for the rest of the process. It slows requests a little, so it is not for one that serves or times them.
+    """
     if _HAS_GLIBC:
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 512 * 1024)

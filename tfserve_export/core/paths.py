@@ -59,7 +59,8 @@ def local_path(text: str | Path) -> Path:
 
 def place(text: str) -> Place:
     """A local path, or a URL in Google Cloud Storage or S3."""
-    if not (url := _URL.fullmatch(text)):
+    url = _URL.fullmatch(text)
+    if not url:
         return local_path(text)
     parts = [part for part in url["path"].split("/") if part]
     if url["scheme"].lower() not in ("gs", "s3"):

@@ -24,7 +24,7 @@ class Question:
 
     @property
     def settings(self) -> dict[str, str]:
-        """By KEY=VALUE, when each reading is right."""
+        """Each KEY=VALUE that answers the question, and when it is the right one."""
         return {**{f"{self.key}={value}": meaning for value, meaning in self.readings.items()}, **self.otherwise}
 
     def lines(self) -> list[str]:

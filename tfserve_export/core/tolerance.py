@@ -37,8 +37,9 @@ class Tolerance:
         return self.atol + self.rtol * np.maximum(magnitude, largest * usual_share)
 
     def compare(self, *, actual: Batch, expected: Batch) -> Comparison:
-        """For two runs of one graph, which differ by rounding alone or by a lot."""
-        if faults := form_faults(actual=actual, expected=expected):
+        """Compare two runs of one graph, which differ by rounding alone or by a lot."""
+        faults = form_faults(actual=actual, expected=expected)
+        if faults:
             return Comparison(0, faults)
         largest = 0.0
         for alias, wanted in expected.items():
@@ -85,7 +86,8 @@ def form_faults(*, actual: Batch, expected: Batch) -> list[str]:
     """The outputs that are missing, or whose values cannot be compared."""
     faults = []
     for alias, wanted in expected.items():
-        if (found := actual.get(alias)) is None:
+        found = actual.get(alias)
+        if found is None:
             faults.append(f"{alias} is missing")
         elif found.shape != wanted.shape:
             faults.append(f"{alias} has shape {shape_text(found.shape)}, not {shape_text(wanted.shape)}")

@@ -138,7 +138,7 @@ def to_json(values: np.ndarray, *, binary: bool = False) -> Any:
 
 
 def dumps(document: Any) -> bytes:
-    """As the server does, this writes NaN and Infinity bare, and text as the bytes that it was."""
+    """Write JSON as the server does: NaN and Infinity bare, and text as the bytes that it was."""
     return json.dumps(document, ensure_ascii=False).encode(errors="surrogateescape")
 
 
@@ -196,7 +196,8 @@ def _require_numbers(leaves: list[Any], spec: Spec) -> None:
 
 
 def _finite(text: str) -> float:
-    if math.isinf(number := float(text)):
+    number = float(text)
+    if math.isinf(number):
         raise ValueError("Number too big to be stored in double.")
     return number
 

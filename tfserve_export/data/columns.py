@@ -36,7 +36,7 @@ class Wanted:
 
     @cached_property
     def inputs(self) -> dict[str, Spec]:
-        """Without the keys."""
+        """The model's inputs, without the keys."""
         return {alias: spec for alias, spec in self.specs.items() if alias not in self.keys}
 
     @cached_property
@@ -88,8 +88,9 @@ class Columns:
             self.of[alias] = self._all_of(alias, left, label)
 
     def values(self, row: Row) -> dict[str, np.ndarray]:
-        """Raises ValueError, which names the cell."""
-        if problem := self.misfit(row):
+        """Convert a row's cells to values. Raises ValueError, which names the cell."""
+        problem = self.misfit(row)
+        if problem:
             raise ValueError(problem)
         values = {}
         for alias, columns in self.of.items():
@@ -135,9 +136,11 @@ class Columns:
 
     def _all_of(self, alias: str, left: list[int], label: str) -> list[int]:
         size = size_of(self._specs[alias])
-        if size != 1 and len(lists := [column for column in left if column in self._lists]) == 1 and size != len(left):
+        lists = [column for column in left if column in self._lists]
+        if size != 1 and len(lists) == 1 and size != len(left):
             return lists
-        if named := self._by_feature_names(alias):
+        named = self._by_feature_names(alias)
+        if named:
             return named
         if size == 1 and self._specs[alias].dtype == "string":
             texts = [column for column in left if plain_name(self.header[column]) in TEXT_HEADERS]
@@ -146,7 +149,8 @@ class Columns:
                 return texts
             if not texts or alias.endswith("_bytes"):
                 left = [column for column in left if plain_name(self.header[column]) in FILE_HEADERS][:1] or left
-        if numbered := self._numbered(alias, left, size or len(left)):
+        numbered = self._numbered(alias, left, size or len(left))
+        if numbered:
             return numbered
         others = [column for column in left if plain_name(self.header[column]) not in _BESIDE_FEATURES]
         left = others if len(others) == size else left
@@ -181,7 +185,8 @@ class Columns:
         """x0, x1, ... say both which columns and in which order. lag_3, lag_2, ... leave the order in doubt."""
         families: dict[str, dict[int, int]] = {}
         for column in left:
-            if match := re.fullmatch(r"(.*?)_?(\d{1,18})", plain_name(self.header[column])):
+            match = re.fullmatch(r"(.*?)_?(\d{1,18})", plain_name(self.header[column]))
+            if match:
                 families.setdefault(match[1], {})[column] = int(match[2])
         families = {stem: places for stem, places in families.items() if len(places) == size}
         stem = plain_name(alias) if plain_name(alias) in families else next(iter(families), "")

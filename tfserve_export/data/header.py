@@ -20,7 +20,10 @@ _WIDEST_COUNT_BY_CHANCE = 3
 
 
 def is_header(file: Path, top: list[Row], inputs: Mapping[str, Spec], names: Collection[str]) -> bool:
-    """`top` is the first rows, `inputs` are without the keys, and `names` are plain. A doubt is an error."""
+    """Whether a table's first row names its columns.
+
+    `top` is the first rows, `inputs` are without the keys, and `names` are plain. A doubt is an error.
+    """
     first, *below = top
     cells = [plain_name(cell) for cell in first.cells if cell]
     if any(cell in names or cell in FILE_HEADERS for cell in cells):

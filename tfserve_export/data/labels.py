@@ -55,7 +55,8 @@ def _from_lines(file: Path) -> list[str]:
         return _from_data(file, ast.literal_eval)
     lines = [line.strip() for line in text.split("\n") if line.strip()]
     for pattern in _NUMBERED_LINES:
-        numbered = [(int(match["index"]), match["name"]) for line in lines if (match := re.fullmatch(pattern, line))]
+        matches = (re.fullmatch(pattern, line) for line in lines)
+        numbered = [(int(match["index"]), match["name"]) for match in matches if match]
         is_one_word = len({name.removesuffix("s") for _, name in numbered}) == 1  # "2 stars", or "class 2"
         if len(numbered) == len(lines) and not is_one_word and _is_count([index for index, _ in numbered]):
             if pattern is _NUMBERED_LINES[1]:
@@ -104,7 +105,8 @@ def _from_table(file: Path, wanted: str | None) -> list[str]:
             f"labels.file: cannot tell which column of {file} has the names ({headers}). "
             "Set labels.column to its header."
         )
-    start = int(not (indices or numbers[0])[0].isdecimal() if numbers else bool(named))
+    has_header = not (indices or numbers[0])[0].isdecimal() if numbers else bool(named)
+    start = 1 if has_header else 0
     names = (named or texts)[0][start:]
     if "" in names:
         raise InputError(f"labels.file: entry {names.index('') + 1} of {file} has no name.")

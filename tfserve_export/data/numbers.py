@@ -17,9 +17,11 @@ TYPED = ""  # the delimiter of cells that were stored as numbers, and so are wri
 def plain_number(cell: str) -> Decimal | None:
     """Takes the one mark in 1,234 or 1.234 for the decimal mark. `Notation` knows better."""
     text = _signed(cell)
-    if NUMBER.fullmatch(pointed := text.replace(",", ".")):
+    pointed = text.replace(",", ".")
+    if NUMBER.fullmatch(pointed):
         return Decimal(pointed)
-    if grouped := _GROUPED.fullmatch(text):
+    grouped = _GROUPED.fullmatch(text)
+    if grouped:
         return Decimal(f"{grouped[1].replace(grouped['gap'], '')}.{grouped[3] or ''}")
     return None
 
@@ -31,7 +33,9 @@ class Notation:
         self._delimiter, self._rows = delimiter, rows
 
     def number(self, cell: str) -> Decimal | None:
-        if not (doubtful := TWO_WAYS.fullmatch(text := _signed(cell))):
+        text = _signed(cell)
+        doubtful = TWO_WAYS.fullmatch(text)
+        if not doubtful:
             return plain_number(cell)
         if self.decimal_mark is None or (not self._shown and doubtful[1] != self.decimal_mark):
             return None
@@ -39,7 +43,7 @@ class Notation:
 
     @cached_property
     def decimal_mark(self) -> str | None:
-        """None where the file has both."""
+        """The file's decimal mark, a point or a comma. None where it has both."""
         marks = self._shown or {"," if self._delimiter == ";" else "."}
         return next(iter(marks)) if len(marks) == 1 else None
 
@@ -49,7 +53,7 @@ class Notation:
         if self._delimiter == TYPED:
             return marks
         for count, cells in enumerate(self._rows(), 1):
-            marks.update(mark for cell in cells if (mark := _mark_shown_by(cell)))
+            marks.update(filter(None, map(_mark_shown_by, cells)))
             if marks and count >= _ROWS_COMPARED:
                 break
         return marks

@@ -49,7 +49,8 @@ def write_predict(outputs: Batch, *, by_row: bool) -> dict[str, Any]:
             raise RequestError(f"Tensor name: {alias} has no shape information ")
         if not len(values):
             raise RequestError(f"Tensor name: {alias} has invalid batch size: 0")
-        if len(values) != (count := count or len(values)):
+        count = count or len(values)
+        if len(values) != count:
             raise RequestError(f"Tensor name: {alias} has inconsistent batch size: {len(values)} expecting: {count}")
     return {"predictions": [_unnamed_if_alone(row) for row in to_rows(outputs)]}
 

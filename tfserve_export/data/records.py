@@ -65,7 +65,7 @@ class RecordReader(Wanted):
         return self._json(path) if content_suffix(path) in JSON else iter([self._file(path)])
 
     def completed(self, record: Record, number: int) -> Record:
-        """With its keys and defaults, or with a problem if it does not fit. `number` is that of its row."""
+        """Add a record's keys and defaults, or a problem if it does not fit. `number` is that of its row."""
         values = {alias: self.specs[alias].numbered([number])[0, ...] for alias in self.keys} | record.values
         for alias, spec in self.specs.items():
             wanted = spec.shape and spec.shape[1:]
@@ -134,7 +134,8 @@ class RecordReader(Wanted):
         return {alias: in_own_type(alias, row[alias], self.specs[alias]) for alias in row if not takes_default(alias)}
 
     def _table(self, file: Path) -> Iterator[Record]:
-        if not (table := self.open_table(file)):
+        table = self.open_table(file)
+        if not table:
             return
         columns, rows = table
         for row in rows:
@@ -255,7 +256,7 @@ def sound_records(reader: RecordReader, path: Path) -> Iterator[Record]:
 
 
 def first_samples(reader: RecordReader, path: Path, count: int, size: int = 32) -> list[list[Record]]:
-    """In runs that can be stacked."""
+    """Read the first samples at a path, in runs that can be stacked."""
     return list(in_batches(islice(sound_records(reader, path), count), size))
 
 

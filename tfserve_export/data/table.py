@@ -32,7 +32,7 @@ class Row:
 
     @property
     def width(self) -> int:
-        """Without the empty cells at its end."""
+        """The number of cells, without the empty ones at the end."""
         return max(column for column, cell in enumerate(self.cells) if cell) + 1
 
     @property
@@ -46,7 +46,7 @@ def is_value(cell: str) -> bool:
 
 
 def plain_name(name: str) -> str:
-    """Without what differs between two spellings of one name. macOS, for one, decomposes accents."""
+    """Strip what differs between two spellings of one name. macOS, for one, decomposes accents."""
     return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", name).strip().casefold())
 
 
@@ -136,15 +136,18 @@ def _delimiter(head: list[str], of_numbers: bool) -> str:
     head = [line for line in head if line.strip() and not (of_numbers and line.startswith("# "))]
     split = {each: sum(len(cells) > 1 for cells in csv.reader(head, delimiter=each)) for each in _DELIMITERS}
     widths = {each: _usual_width(csv.reader(head, delimiter=each, skipinitialspace=True)) for each in _DELIMITERS}
-    if found := [each for each in _DELIMITERS if widths[each] > 1 or split[each] == len(head)]:
+    found = [each for each in _DELIMITERS if widths[each] > 1 or split[each] == len(head)]
+    if found:
         # A label such as cat;dog splits some lines, but only the real delimiter splits the header too.
         return max(found, key=split.__getitem__)
-    spaced = [words for line in head if len(words := line.strip().split(" ")) > 1 and is_value(words[-1])]
+    lines_in_words = (line.strip().split(" ") for line in head)
+    spaced = [words for words in lines_in_words if len(words) > 1 and is_value(words[-1])]
     return " " if of_numbers and 2 * len(spaced) >= len(head) and is_value(spaced[-1][0] if spaced else "") else ","
 
 
 def _usual_width(rows: Iterable[list[str]]) -> int:
-    widths = Counter(count for cells in rows if (count := sum(bool(cell.strip()) for cell in cells)))
+    filled = (sum(bool(cell.strip()) for cell in cells) for cells in rows)
+    widths = Counter(count for count in filled if count)
     return max(widths, key=lambda width: (widths[width], width), default=0)
 
 
@@ -180,6 +183,6 @@ def _title_count(top: list[Row], width: int, names: Collection[str]) -> int:
 
 
 def as_text(cell: str) -> str:
-    """For a CSV file that we write. A spreadsheet would take these beginnings for a formula."""
+    """Keep a cell of a CSV file that we write from being taken for a formula by a spreadsheet."""
     is_formula = cell.startswith(("=", "+", "-", "@", "\t", "\r")) and not re.fullmatch(r"-[\d.]+", cell)
     return f"'{cell}" if is_formula else cell

@@ -221,7 +221,8 @@ class Deployment:
 
     def _left_behind(self) -> str:
         lines = [self._traffic_note] if self._traffic_note else []
-        if name := self._api.unfinished:
+        name = self._api.unfinished
+        if name:
             # `gcloud ai operations describe` does not take an operation of a model or an endpoint.
             token = '-H "Authorization: Bearer $(gcloud auth print-access-token)"'
             lines += ["An operation may still be running. This shows it:"]

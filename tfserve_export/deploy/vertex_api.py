@@ -87,7 +87,7 @@ class VertexApi:
         return self._client(aiplatform_v1.PredictionServiceClient, url)
 
     def call(self, method: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-        """For a call that does no harm when it is repeated."""
+        """Call the service, with retries. It is only for calls that do no harm when they are repeated."""
         return _retry(*TRANSIENT)(method)(*arguments, timeout=CALL_SECONDS, **keywords)
 
     def get(self, method: Callable[..., Any], name: str) -> Any:
@@ -138,10 +138,13 @@ class VertexApi:
                 self.unfinished = None
                 raise
 
-        if (name := start_if_needed()) and (failure := self._wait(name, doing).get("error")):
+        name = start_if_needed()
+        failure = self._wait(name, doing).get("error") if name else None
+        if failure:
             self.unfinished = None
             raise OperationFailed(f"{failure.get('message', failure)} (operation {name})")
-        if (found := find()) is None:
+        found = find()
+        if found is None:
             raise OperationFailed(f"operation {name} ended well, but what it made is not there.")
         self.unfinished = None
         return found
@@ -161,7 +164,8 @@ class VertexApi:
         self.unfinished, start = name, time.monotonic()
         self._progress(doing)
         while not (operation := self.call(self._read, name)).get("done"):
-            if (waited := time.monotonic() - start) > self._operation_seconds:
+            waited = time.monotonic() - start
+            if waited > self._operation_seconds:
                 raise TimeoutError(f"an operation was not done after {waited:.0f} s (--timeout).")
             time.sleep(min(LONGEST_PAUSE_SECONDS, FIRST_PAUSE_SECONDS + waited / 2))
             self._progress(f"{doing} ({waited // 60:.0f} min)")

@@ -185,7 +185,8 @@ class DeploymentPlan:
             "--traffic-split=0=100",
         )
         yield f'{deploy} --model="$MODEL" "$ENDPOINT"'
-        if (sample := self.folder / layout.SAMPLE_REQUEST).is_file():
+        sample = self.folder / layout.SAMPLE_REQUEST
+        if sample.is_file():
             yield self.gcloud("endpoints", "predict", f"--json-request={sample}") + ' "$ENDPOINT"'
 
     def _newest(self, kind: str, name: str) -> str:

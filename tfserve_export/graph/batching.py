@@ -23,7 +23,7 @@ class NoBatchAxis(ValueError):
 
 @dataclass(frozen=True)
 class Padding:
-    """For an output whose size depends on the row."""
+    """How to pad an output whose size depends on the row."""
 
     value: Any = 0
     has_lengths: bool = True  # whether a second output says how much of each row is real
@@ -66,7 +66,7 @@ class Batching:
         return answers
 
     def joined(self, answers: Sequence[Batch]) -> Batch:
-        """As one batch, in which each padded output is as large as its largest row."""
+        """Join answers into one batch, in which each padded output is as large as its largest row."""
         batch = {}
         for alias in answers[0]:
             rows = [each[alias] for each in answers]
@@ -83,7 +83,7 @@ def length_of(row: np.ndarray) -> np.ndarray:
 
 
 def rows_first(values: np.ndarray, arrangement: Arrangement | None, rows: int) -> np.ndarray:
-    """Raises ValueError where the values cannot be arranged in that way."""
+    """Rearrange an output so that its rows come first. Raises ValueError where the arrangement does not fit."""
     if arrangement == "flat by row":
         return values.reshape(rows, -1, *values.shape[1:])
     if arrangement == "flat by step":

@@ -29,7 +29,7 @@ def cut(graph: Graph, inputs: Mapping[str, str], outputs: Mapping[str, str]) -> 
 
 
 def bound(network: Network, constants: Mapping[str, Any]) -> Network:
-    """With constants in the place of tensors. Those that the outputs do not need are passed over."""
+    """Put constants in the place of tensors. Those that the outputs do not need are passed over."""
     network = network.copy()
     for tensor, given in constants.items():
         if tensor not in network:

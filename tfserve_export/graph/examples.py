@@ -74,10 +74,12 @@ def find_examples(
             return None
 
     for maker in _makers(graph, missing, take(given, slice(1)), likely_sizes):
-        if not (best := attempt(maker)):
+        best = attempt(maker)
+        if not best:
             continue
-        for float_bound, int_bound in _WIDER_RANGES if missing and (best.is_finite or not not_finite) else ():
-            if best.tells_rows_apart:
+        may_widen = missing and (best.is_finite or not not_finite)
+        for float_bound, int_bound in _WIDER_RANGES:
+            if best.tells_rows_apart or not may_widen:
                 break
             wider = attempt(replace(maker, float_bound=float_bound, int_bound=int_bound))
             if wider and (wider.tells_rows_apart or not best.is_finite):
@@ -166,7 +168,9 @@ class InputMaker:
             raise ValueError(f"an input of shape {list(shape)} is too large to make up")
         if port.dtype != "string":
             return self._numbers(tf.as_dtype(port.dtype), shape)
-        strings = StringMaker(self.graph, self._rng, self._numbers, self.sizes, self.words, self.length)
+        strings = StringMaker(
+            self.graph, self._rng, numbers=self._numbers, sizes=self.sizes, words=self.words, length=self.length
+        )
         return strings.for_input(port.tensor, shape)
 
     def _numbers(self, dtype: tf.DType, shape: tuple[int, ...]) -> np.ndarray:

@@ -57,7 +57,7 @@ def imported(graph: Graph) -> tf.Graph:
 
 
 def known_shapes(graph: Graph) -> dict[str, Shape | None]:
-    """By tensor. Empty where the graph does not import, as a part that is about to be cut off need not."""
+    """Infer each tensor's shape. Empty where the graph does not import, as a part about to be cut off need not."""
     try:
         return {tensor.name: as_shape(tensor.shape) for op in imported(graph).get_operations() for tensor in op.outputs}
     except RUN_ERRORS:
@@ -101,7 +101,8 @@ class NetworkRunner:
     """A network in a session of its own, without Grappler: what runs is exactly what the graph says."""
 
     def __init__(self, network: Network) -> None:
-        if refused := refusals(network, network.nodes) + refusals(network.setup, network.setup.nodes, network.assets):
+        refused = refusals(network, network.nodes) + refusals(network.setup, network.setup.nodes, network.assets)
+        if refused:
             raise ValueError(refused[0].message)
         self._inputs, self._outputs = network.inputs, network.outputs
         loader = network.setup.copy()

@@ -32,7 +32,8 @@ def refuse_placeholder_file(file: Path) -> None:
 
 def read_proto(file: Path, kind: Any) -> Any:
     refuse_placeholder_file(file)
-    if (size := file.stat().st_size) > MAX_BYTES:
+    size = file.stat().st_size
+    if size > MAX_BYTES:
         raise InputError(f"{file} has {size_text(size)}, and no {kind.DESCRIPTOR.name} is above 2 GB. Is it a model?")
     try:
         if file.suffix.lower() in (".pbtxt", ".txt"):
@@ -46,7 +47,8 @@ def read_proto(file: Path, kind: Any) -> Any:
 
 def read_meta_graphs(file: Path) -> list[MetaGraphDef]:
     """Those of a saved_model.pb."""
-    if meta_graphs := list(read_proto(file, SavedModel).meta_graphs):
+    meta_graphs = list(read_proto(file, SavedModel).meta_graphs)
+    if meta_graphs:
         return meta_graphs
     raise InputError(f"{file} holds no MetaGraph. If it is a frozen graph, give it another name.")
 
@@ -73,7 +75,11 @@ def init_ops(meta: MetaGraphDef) -> list[str]:
     """What the server runs after the restore. It accepts at most one."""
     if INIT_SIGNATURE in meta.signature_def:
         return [node_name(output.name) for output in meta.signature_def[INIT_SIGNATURE].outputs.values()]
-    return next((list(map(node_name, ops)) for key in INIT_COLLECTIONS if (ops := collection(meta, key))), [])
+    for key in INIT_COLLECTIONS:
+        ops = collection(meta, key)
+        if ops:
+            return [node_name(op) for op in ops]
+    return []
 
 
 def declared_assets(meta: MetaGraphDef) -> dict[str, str]:

@@ -77,7 +77,7 @@ class Graph:
         return self.functions[node.op].signature if node.op in self.functions else op_def(node.op)
 
     def output_types(self, node: NodeDef) -> list[tf.DType]:
-        """Empty for an op that TensorFlow does not know."""
+        """The type of each of the node's outputs. Empty for an op that TensorFlow does not know."""
         definition = self.definition(node)
         return [dtype for _, dtype in output_arguments(node, definition)] if definition else []
 
@@ -95,7 +95,7 @@ class Graph:
         return _closure(tensors, lambda name: data_inputs(self.nodes[name]))
 
     def descendants(self, tensors: Iterable[str], *, controls: bool = True, stop_at: Container[str] = ()) -> set[str]:
-        """Their own nodes included, and without passing the ops in `stop_at`."""
+        """The nodes that depend on `tensors`, their own included, without passing the ops in `stop_at`."""
         consumers = self.consumers(controls=controls)
         return _closure(tensors, lambda name: (node.name for node in consumers[name] if node.op not in stop_at))
 
@@ -136,7 +136,9 @@ class Graph:
         }
         order = [self.nodes[name] for name, count in waiting.items() if not count]
         for node in order:
-            for consumer in consumers[node.name] if "NextIteration" not in node.op else ():
+            if "NextIteration" in node.op:
+                continue
+            for consumer in consumers[node.name]:
                 waiting[consumer.name] -= 1
                 if not waiting[consumer.name]:
                     order.append(consumer)
@@ -224,7 +226,8 @@ class Graph:
     def drop_controls(self, names: Container[str]) -> None:
         """Remove every control edge that leaves one of the named nodes."""
         for node in self.nodes.values():
-            if dropped := [edge for edge in control_inputs(node) if node_name(edge) in names]:
+            dropped = [edge for edge in control_inputs(node) if node_name(edge) in names]
+            if dropped:
                 self.edit(node.name).input[:] = [edge for edge in node.input if edge not in dropped]
 
     def subgraph(self, tensors: Iterable[str]) -> "Graph":
@@ -238,7 +241,8 @@ def _closure(start: Iterable[str], neighbours: Callable[[str], Iterable[str]]) -
     seen: set[str] = set()
     pending = list(start)
     while pending:
-        if (name := node_name(pending.pop())) not in seen:
+        name = node_name(pending.pop())
+        if name not in seen:
             seen.add(name)
             pending.extend(neighbours(name))
     return seen

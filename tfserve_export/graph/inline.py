@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
 
 import tensorflow as tf
@@ -25,7 +26,8 @@ def inline_calls(graph: Graph, tensors: Iterable[str]) -> None:
     has_frames = bool(graph.of_type("Switch"))
     while pending:
         call = graph[pending.pop()]
-        if function := _called_by(graph, call):
+        function = _called_by(graph, call)
+        if function:
             pending += _inline(graph, call, function, has_frames)
 
 
@@ -42,7 +44,7 @@ def _expanded_size(graph: Graph, nodes: Iterable[NodeDef]) -> float:
         return sum(1 + (sizes[each.signature.name] if each else 0) for each in called)
 
     callees = {
-        name: {each.signature.name for node in function.node_def if (each := _called_by(graph, node))}
+        name: {each.signature.name for each in map(partial(_called_by, graph), function.node_def) if each}
         for name, function in graph.functions.items()
     }
     sizes = dict.fromkeys(callees, math.inf)

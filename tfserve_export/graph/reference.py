@@ -23,7 +23,7 @@ class Carried:
     started: str | None  # the alias of the port that is 0 where a series starts from the saved state
 
     def values_sent(self, inputs: Batch, saved: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """By variable."""
+        """The value that a request gives each variable."""
         values = {}
         for alias, variable in self.variables.items():
             sent = inputs[alias].astype(saved[variable].dtype)

@@ -54,7 +54,8 @@ def refusals(graph: Graph, names: Iterable[str], own_files: Container[str] = ())
     for node in graph.with_bodies(names):
         if node.op in graph.functions or _reads_own_file(graph, node, own_files):
             continue
-        if reason := _reason(node):
+        reason = _reason(node)
+        if reason:
             refused[reason].append(f"{node.name} ({node.op})")
     return [error("ops", f"{problem}: {listing(nodes)}.", remedy) for (problem, remedy), nodes in refused.items()]
 
@@ -76,7 +77,8 @@ def ops_of_the_server_alone(graph: Graph) -> list[Finding]:
     """Why a model that a server can load cannot be run here."""
     lacking = defaultdict(list)
     for op in sorted({node.op for node in _every_node(graph)} - graph.functions.keys()):
-        if why := why_it_cannot_run_here(op):
+        why = why_it_cannot_run_here(op)
+        if why:
             lacking[why].append(op)
     return [
         warning("load", f"Could not run it. {problem}: {listing(ops)}.", remedy)
@@ -123,10 +125,11 @@ def path_source(graph: Graph, reader: NodeDef, fed: Container[str] = ()) -> str:
             break
         if node.op in ("Identity", "IdentityN", "PlaceholderWithDefault"):
             tensor = node.input[int(tensor.rpartition(":")[2])]
-        elif node.op == "ReadVariableOp" and (assigned := _only_assignment(graph, node)):
-            tensor = assigned
-        else:
+            continue
+        assigned = _only_assignment(graph, node) if node.op == "ReadVariableOp" else None
+        if not assigned:
             break
+        tensor = assigned
     return tensor
 
 

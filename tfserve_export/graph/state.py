@@ -51,7 +51,9 @@ def why_not_threaded(network: Network, updates: dict[str, list[NodeDef]]) -> str
                 return f"{variable} is updated inside a branch or a loop"
         if any(first.name not in network.ancestors([then.name]) for first, then in pairwise(_in_turn(network, own))):
             return f"nothing orders the updates of {variable}"
-        for user in _users(network, variable) if network[variable].op == "VarHandleOp" else ():
+        if network[variable].op != "VarHandleOp":
+            continue
+        for user in _users(network, variable):
             if user.op not in _HANDLE_USERS:
                 return f"{variable} is read by a {user.op} op"
     return None

@@ -45,7 +45,8 @@ class StringMaker:
 
     def _string(self, downstream: list[NodeDef]) -> bytes:
         ops = {node.op: node for node in downstream}
-        if parser := first_parser(downstream):
+        parser = first_parser(downstream)
+        if parser:
             return self._example(parser, [node for node in downstream if "Example" not in node.op])
         if "DecodeBase64" in ops:
             return base64.urlsafe_b64encode(self._string([node for node in downstream if node.op != "DecodeBase64"]))
@@ -55,7 +56,8 @@ class StringMaker:
             return self.numbers(tf.as_dtype(attr(ops["DecodeRaw"], "out_type").type), self.sizes[1:]).tobytes()
         if "DecodeWav" in ops:
             return self._tone()
-        if csv := ops.get("DecodeCSV"):
+        csv = ops.get("DecodeCSV")
+        if csv:
             fields = self.numbers(tf.int32, (len(attr(csv, "OUT_TYPE").list.type),))
             return attr(csv, "field_delim").s.join(b"%d" % field for field in fields)
         if "StringToNumber" in ops:

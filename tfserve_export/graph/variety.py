@@ -28,7 +28,10 @@ class Varied:
 
 
 def variety(network: Network, alias: str, port: Port, like: np.ndarray, sizes: Sizes) -> list[Varied]:
-    """`like` is a row that the network accepts. The last two have other sizes, where `port` leaves some free."""
+    """Make up varied rows for one input.
+
+    `like` is a row that the network accepts. The last two have other sizes, where `port` leaves some free.
+    """
     rng = np.random.default_rng([1, *alias.encode()])
     if port.dtype == "string":
         return list(_strings(network, alias, replace(port, shape=like.shape), sizes, rng))
@@ -52,7 +55,7 @@ def _numbers(
     if dtype.is_integer:
         is_pixels = dtype == tf.uint8 and len(shape) > 2
         keys = [key for key in known_keys(network) if isinstance(key, int)]
-        return _integers(dtype.min, dtype.max, 256 if is_pixels else limit or 2, shape, rng, keys)
+        return _integers(dtype.min, dtype.max, limit=256 if is_pixels else limit or 2, shape=shape, rng=rng, keys=keys)
     if limit:  # Keras takes ids as floats unless it is told otherwise
         return _integers(0, _LARGE_ID, limit, shape, rng)
     return _floats(network, port, shape, rng)
@@ -67,7 +70,8 @@ def _floats(
     def normal(deviation: float) -> np.ndarray:
         return rng.standard_normal(shape, "float32") * deviation
 
-    if scaling := first_scaling(network, port.tensor, shape):
+    scaling = first_scaling(network, port.tensor, shape)
+    if scaling:
         centre = scaling.input_for(np.zeros(()))  # a mean that is taken away lies in the middle of the range
         usual = [*map(scaling.input_for, (uniform(0, 1), normal(1))), uniform(0, 2) * centre]
     else:

@@ -72,7 +72,8 @@ class _OtherFormats:
 
     def _rare(self, data: tf.Tensor) -> tf.Tensor:
         decoders = [(formats.is_gif, gif.decode), (formats.is_bmp, bmp.decode)]
-        decoders += [(formats.is_webp, webp.decode)] if self.takes_webp else []
+        if self.takes_webp:
+            decoders.append((formats.is_webp, webp.decode))
         branches = [(is_it(data), partial(decode, data, self.max_pixels)) for is_it, decode in decoders]
         return self._with_channels(tf.case(branches, partial(formats.refused, data, self.takes_webp)))
 

@@ -61,12 +61,12 @@ class PassManager:
         self._source, self._faithful = source, [each for each in passes if each.kind != "lossy"]
 
     def faithful_network(self) -> Network:
-        """After every pass but the lossy ones."""
+        """The network after every pass but the lossy ones."""
         ((_, network),) = deque(self._stages(), maxlen=1)
         return network
 
     def repaired_network(self) -> Network:
-        """After the first repairs alone, which let the source's network run."""
+        """The network after the first repairs alone, which let it run."""
         return run_passes(self._first_repairs(), self._source)
 
     def at_work(self) -> list[str]:

@@ -44,7 +44,7 @@ class View:
 
     @cached_property
     def shapes(self) -> dict[str, Shape | None]:
-        """By tensor. Finding them imports the whole graph, so a rule tests its other conditions first."""
+        """Each tensor's shape. Finding them imports the whole graph, so a rule tests its other conditions first."""
         return known_shapes(self.unedited)
 
     @cached_property
@@ -59,12 +59,12 @@ class View:
         return [node for node in self._network.of_type(*ops) if self.is_plain(node)]
 
     def is_plain(self, node: NodeDef) -> bool:
-        """On float32 with channels last, and outside all control flow."""
+        """Whether the node works on float32 with channels last, outside all control flow."""
         is_usual = attr(node, "data_format").s in (b"", b"NHWC") and attr(node, "T").type == DT_FLOAT
         return is_usual and node.name not in self.framed and not control_inputs(node)
 
     def readers(self, node: NodeDef) -> list[NodeDef] | None:
-        """None for an output of the network, which has readers that no pass can see."""
+        """The nodes that read this one. None for an output of the network, which has readers that no pass can see."""
         return None if node.name in self._outputs else self._consumers[node.name]
 
     def only_reader(self, node: NodeDef, *ops: str) -> NodeDef | None:
@@ -82,7 +82,8 @@ class View:
         bias = self.only_reader(linear, "BiasAdd")
         if bias and self.kernel(bias) is not None:
             chain.append(bias)
-        if relu := self.only_reader(chain[-1], "Relu"):
+        relu = self.only_reader(chain[-1], "Relu")
+        if relu:
             chain.append(relu)
         return chain
 

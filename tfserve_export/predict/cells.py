@@ -41,7 +41,10 @@ def converted(
     start: int,
     known_errors: Mapping[int, str] = {},
 ) -> Converted:
-    """`rows` are positions in a chunk that begins at row `start`. `cells_of` takes a column and the input it is for."""
+    """Convert rows of a table to the model's inputs, column by column.
+
+    `rows` are positions in a chunk that begins at row `start`. `cells_of` takes a column and the input it is for.
+    """
     batch: Batch = {}
     errors, keys = dict(known_errors), {}
     for alias, spec in reader.specs.items():
@@ -72,8 +75,9 @@ def _input(
 ) -> tuple[np.ndarray, dict[int, str]]:
     spec, problems = reader.specs[alias], dict[int, str]()
     absent = np.full(count, alias in reader.defaults)
-    for each in cells.values() if alias in reader.defaults else ():
-        absent &= _is_missing(each, spec).reshape(count, -1).all(axis=1)
+    if alias in reader.defaults:
+        for each in cells.values():
+            absent &= _is_missing(each, spec).reshape(count, -1).all(axis=1)
     if absent.all():
         return _defaults(reader, alias, count), {}
     parts = []
@@ -92,7 +96,8 @@ def _input(
         return np.empty(count), dict.fromkeys(range(count), f"has no {alias}")
     values = parts[0] if len(parts) == 1 else np.concatenate([each.reshape(count, -1).T for each in parts]).T
     found, wanted = values.shape[1:] or (1,), spec.shape and spec.shape[1:]
-    if (shape := _fitted(found, wanted)) is None:
+    shape = _fitted(found, wanted)
+    if shape is None:
         problem = f"{alias} has shape {shape_text(found)}, but the model takes {shape_text(wanted)}"
         return values, dict.fromkeys(range(count), problem) | problems
     values = np.require(values.reshape(count, *shape), requirements=["C", "W"])

@@ -19,7 +19,7 @@ class Stack:
 
 @dataclass(frozen=True)
 class Chunk:
-    """It holds inputs before the model has run, and outputs after."""
+    """Consecutive rows of a file: their inputs before the model has run, and their outputs after."""
 
     start: int  # how many rows came before, in all files
     prefix: str  # of every row's place

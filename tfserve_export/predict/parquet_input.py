@@ -40,7 +40,7 @@ def read_parquet(root: Path, parts: list[Path], reader: RecordReader, start: int
             # A vector takes its columns in their order, which must not change from part to part.
             order = order if sorted(order) == sorted(names) else names
             constants = _partition_values(file.relative_to(root), reader, order)
-            yield from _chunks(file, source, order, constants, reader, start, size)
+            yield from _chunks(file, source, names=order, constants=constants, reader=reader, start=start, size=size)
             start += source.metadata.num_rows
 
 
@@ -68,7 +68,8 @@ def _chunks(
     start: int,
     size: int,
 ) -> Iterator[Chunk]:
-    if twice := [name for name, count in Counter(names).items() if count > 1]:
+    twice = [name for name, count in Counter(names).items() if count > 1]
+    if twice:
         raise InputError(f"{file} has two columns named {twice[0]}. Remove one.")
     header = [*names, *constants]
     if not header:
@@ -87,7 +88,7 @@ def _chunks(
         chunk = Chunk(start + before, f"{file}:", np.arange(before + 1, before + len(batch) + 1))
         arrays = {column: _unwrapped(array) for column, array in arrays.items()}
         for low, high in pairwise(_edges(list(arrays.values()), len(batch))):
-            _add_rows(chunk, reader, columns, arrays, low, high)
+            _add_rows(chunk, reader, columns, arrays, low=low, high=high)
         yield chunk
         before += len(batch)
 
@@ -108,8 +109,9 @@ def _add_rows(
         if high - low == 1:
             chunk.errors[low] = f"{cause} holds lists of different lengths"
         else:
-            _add_rows(chunk, reader, columns, arrays, low, (low + high) // 2)
-            _add_rows(chunk, reader, columns, arrays, (low + high) // 2, high)
+            middle = (low + high) // 2
+            _add_rows(chunk, reader, columns, arrays, low=low, high=middle)
+            _add_rows(chunk, reader, columns, arrays, low=middle, high=high)
         return
     chunk.stacks.append(done.stack)
     chunk.failed_keys.extend(done.failed_keys)

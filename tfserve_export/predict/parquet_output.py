@@ -19,7 +19,7 @@ _GROUP_ROWS, _GROUP_BYTES = 2**16, 32_000_000  # a row group is written when it 
 
 
 def write_parquet(file: Path, names: list[str], outputs: Mapping[str, Spec], chunks: Iterable[Chunk]) -> None:
-    """`names` are those of the place, the outputs and the error."""
+    """Write the answers as Parquet. `names` are the columns for the place, the outputs and the error."""
     chunks, first = iter(chunks), []
     for chunk in chunks:  # where the signature does not give a rank, the first answer does
         first.append(chunk)

@@ -43,7 +43,7 @@ def _is_feature(alias: str, spec: Spec) -> bool:
 
 
 def parquet_parts(path: Path) -> list[Path]:
-    """In the order of their numbers, and without what Spark and its like keep beside them."""
+    """The files of a Parquet data set, in the order of their numbers, without what Spark keeps beside them."""
     if not path.is_dir():
         return [path] if path.suffix.lower() in PARQUET else []
     files = (each for each in path.rglob("*") if each.suffix.lower() in PARQUET and not each.is_dir())
@@ -76,7 +76,8 @@ class ChunkReader:
             yield Chunk(start, "", [], skipped=self.records.skipped.copy())
 
     def _read(self, path: Path, start: int) -> Iterator[Chunk]:
-        if parts := parquet_parts(path):
+        parts = parquet_parts(path)
+        if parts:
             with needs_extra("parquet"):
                 from tfserve_export.predict.parquet_input import read_parquet
             return read_parquet(path, parts, self.records, start, self.chunk_size)
@@ -89,7 +90,8 @@ class ChunkReader:
         return min(self.chunk_size, self.batch_size * max(1, _TEXT_ROWS // self.batch_size))
 
     def _table(self, file: Path, start: int) -> Iterator[Chunk]:
-        if not (table := self.records.open_table(file)):
+        table = self.records.open_table(file)
+        if not table:
             return
         columns, rows = table
         while run := list(islice(rows, self._text_rows)):
@@ -98,7 +100,7 @@ class ChunkReader:
 
     def _table_chunk(self, file: Path, columns: Columns, rows: list[Row], start: int) -> Chunk:
         width = len(columns.header)
-        misfits = {at: problem for at, row in enumerate(rows) if (problem := columns.misfit(row))}
+        misfits = {at: problem for at, problem in enumerate(map(columns.misfit, rows)) if problem}
         texts = np.array([[""] * width if at in misfits else row.cells[:width] for at, row in enumerate(rows)], object)
 
         def cells_of(column: int, alias: str) -> Cells:
@@ -106,7 +108,7 @@ class ChunkReader:
                 return Cells(np.array(list(map(str.encode, texts[:, column])), object))
             return Cells(texts[:, column])
 
-        done = converted(self.records, columns, cells_of, np.arange(len(rows)), start, misfits)
+        done = converted(self.records, columns, cells_of, rows=np.arange(len(rows)), start=start, known_errors=misfits)
         return Chunk(
             start, f"{file}:", np.array([row.line for row in rows]), [done.stack], done.failed_keys, done.errors
         )
@@ -128,7 +130,8 @@ class ChunkReader:
         chunk, at = Chunk(start, "", [record.where for run in runs for record in run]), 0
         for run in runs:
             rows = np.arange(at, at + len(run))
-            if problem := run[0].problem:
+            problem = run[0].problem
+            if problem:
                 chunk.errors[at] = problem
                 given = {alias: run[0].values.get(alias) for alias in self.records.keys}
                 keys = {alias: key[np.newaxis] for alias, key in given.items() if key is not None and not key.ndim}

@@ -25,7 +25,8 @@ def unbatchable_ports(signatures: Mapping[str, Signature]) -> list[str]:
 def batching_finding(signatures: Mapping[str, Signature], serving: ServingSection) -> Finding:
     if not serving.batching:
         return ok("batching", "off, so that no client's request can fail another's (serving.batching)")
-    if ports := unbatchable_ports(signatures):
+    ports = unbatchable_ports(signatures)
+    if ports:
         return warning(
             "batching",
             f"The Dockerfile leaves batching off, since the server could not always join the rows of {listing(ports)}.",

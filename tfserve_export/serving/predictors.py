@@ -45,7 +45,7 @@ class _Busy(Exception):
 
 
 def connect(url: str, name: str, version: int | None, key: str) -> SignatureRunner:
-    """Without a `version`, the server chooses."""
+    """Connect to a model on a running server. Without a `version`, the server chooses."""
     parts = urlsplit(url)
     if parts.scheme in ("grpc", "grpcs"):
         return _SharedServer(_Grpc(parts.netloc, name, version, key, secure=parts.scheme == "grpcs"))

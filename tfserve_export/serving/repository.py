@@ -89,7 +89,8 @@ class Repository:
                 raise RequestError(f"Unrecognized servable version label: {label}")
             version = labels[label]
         served = self._served if name == self.name else {}
-        if found := served.get(max(served, default=0) if version is None else version):
+        found = served.get(max(served, default=0) if version is None else version)
+        if found:
             return found
         wanted = f"Latest({name})" if version is None else f"Specific({name}, {version})"
         raise RequestError(f"Servable not found for request: {wanted}", "NOT_FOUND")
@@ -117,7 +118,8 @@ class Repository:
         self._look()  # a label can move, and an old version can go, only after that
 
     def _load_first_versions(self) -> None:
-        if refusal := self._reload_config():
+        refusal = self._reload_config()
+        if refusal:
             raise InputError(refusal)
         loads = self._look()
         for load in loads:
@@ -186,7 +188,8 @@ class Repository:
                 return
 
     def _warmed_up(self, folder: Path) -> LoadedModel:
-        if problem := why_incomplete(folder):
+        problem = why_incomplete(folder)
+        if problem:
             raise RequestError(problem, "NOT_FOUND")
         saved = read_saved_model(folder)
         model = BatchedModel(saved, self._serving, self._stop) if self._serving.batching else LoadedModel(saved)

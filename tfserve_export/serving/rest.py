@@ -44,7 +44,8 @@ def make_app(repository: Repository, limits: RequestLimits) -> Starlette:
     async def handle(request: Request) -> Response:
         # As sent: a percent-encoded colon in a model's name is not the colon before a verb.
         query = request.scope["query_string"]
-        target = (request.scope["raw_path"] + b"?" * bool(query) + query).decode(errors="replace")
+        path = request.scope["raw_path"]
+        target = (path + b"?" + query if query else path).decode(errors="replace")
         if not target.lower().startswith("/v1/"):
             return HTMLResponse(
                 "<html><head><title>404 Not Found</title></head><body><h1>Not Found</h1></body></html>", 404

@@ -42,7 +42,10 @@ def model_flags(name: str, base_path: str, *, labelled: bool, loading: Loading =
 
 
 def serving_commands(base: Place, server_version: str | None, configured_path: str | None = None) -> list[str]:
-    """`configured_path` is the base_path in the model config file, where the model has one."""
+    """The commands that serve a model.
+
+    `configured_path` is the base_path in the model config file, where the model has one.
+    """
     name, labelled, before, loading = base.name, configured_path is not None, [], USUAL_LOADING
     if isinstance(base, Url) and base.scheme == "s3":  # the stock server has not read S3 since 2.7
         bucket, base = base, Path("served", name).absolute()
@@ -107,7 +110,7 @@ def write_server_files(
     serving: ServingSection,
     target: TargetSection,
 ) -> None:
-    """With these, `docker build VERSION_FOLDER` gives an image that serves the version, with batching if asked."""
+    """Write the files with which `docker build VERSION_FOLDER` gives an image that serves the version."""
     models = ModelServerConfig(
         model_config_list={"config": [{"name": name, "base_path": _MOUNT, "model_platform": "tensorflow"}]}
     )

@@ -70,7 +70,7 @@ class _Axis:
         return cls(first * step, step, max(math.ceil(high / step) - first, 1))
 
     def place(self, value: float) -> float:
-        """From 0 to 1."""
+        """Where a value lies on the axis, from 0 to 1."""
         return (value - self.low) / (self.step * self.steps)
 
     def ticks(self) -> list[float]:

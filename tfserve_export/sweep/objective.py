@@ -9,7 +9,10 @@ _UNSCORED = 1e12  # as in the ranking, no latency makes up for having no score
 
 
 def objective(outcome: Outcome, *, maximize: bool) -> float:
-    """In either direction, the better model wins: an error to minimise, or a merit to maximise."""
+    """The number that a sweeper optimises.
+
+    In either direction, the better model wins: an error to minimise, or a merit to maximise.
+    """
     if outcome.exit_code:
         error = math.inf
     elif measure := measure_of(outcome.metrics):

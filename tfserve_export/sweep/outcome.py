@@ -33,7 +33,9 @@ def record(folder: Path, job: int, overrides: list[str], run: Callable[[], Expor
     except Exception as failure:  # even a bug of ours must not stop the other jobs
         is_expected = isinstance(failure, ExportError)
         text = str(failure) if is_expected else traceback.format_exc()
-        outcome = Outcome(job, overrides, started, time.time(), getattr(failure, "exit_code", 1), text)
+        outcome = Outcome(
+            job, overrides, started, ended=time.time(), exit_code=getattr(failure, "exit_code", 1), error=text
+        )
     else:
         warnings = [str(finding) for finding in export.checks if finding.level == "warning"]
         outcome = Outcome(

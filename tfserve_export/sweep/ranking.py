@@ -53,7 +53,7 @@ class Ranking:
         return [as_typed(override) for override in self.winner.outcome.overrides] if self.winner else []
 
     def table(self) -> list[list[str]]:
-        """For people, headings first."""
+        """The ranking as rows of text for people, headings first."""
         keys = list(self.entries[0].settings)
         rows = [["rank", "job", *keys, *filter(None, [self.measure]), "latency", "size", "checks"]]
         return rows + [self._row(entry) for entry in self.entries]
@@ -103,7 +103,8 @@ def rank(outcomes: list[Outcome]) -> Ranking:
 
 def _settings(outcome: Outcome) -> dict[str, str]:
     parsed = OverridesParser.create().parse_overrides(outcome.overrides)
-    return {
-        each.key_or_group: value if isinstance(value := each.value(), str) else each.get_value_element_as_str()
-        for each in parsed
-    }
+    texts = {}
+    for each in parsed:
+        value = each.value()
+        texts[each.key_or_group] = value if isinstance(value, str) else each.get_value_element_as_str()
+    return texts

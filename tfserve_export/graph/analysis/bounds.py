@@ -95,8 +95,10 @@ def _after(network: Network, node: NodeDef, inputs: Sequence[Bounds]) -> Bounds:
         case "Select" | "SelectV2" | "Concat" | "Split":
             return _any_of(inputs[1:])
         case "MatMul" if inputs[0].low >= 0 and inputs[1].low >= 0:  # a weighted average, as in an ensemble
-            if (kernel := network.value(node.input[1])) is not None:
-                return Bounds(0, inputs[0].high * float(kernel.sum(int(attr(node, "transpose_b").b)).max()))
+            kernel = network.value(node.input[1])
+            if kernel is not None:
+                summed_axis = 1 if attr(node, "transpose_b").b else 0
+                return Bounds(0, inputs[0].high * float(kernel.sum(summed_axis).max()))
     return _FIXED.get(node.op, Bounds())
 
 

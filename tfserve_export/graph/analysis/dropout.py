@@ -24,12 +24,14 @@ class Mask:
 
 def masks(graph: Graph) -> Iterator[Mask]:
     for node in graph.of_type("GreaterEqual"):
-        if uniform := _uniform_behind(graph, node.input[0]):
+        uniform = _uniform_behind(graph, node.input[0])
+        if uniform:
             yield Mask(node.name, node.input[0], uniform, node.input[1], 0.0)
     for node in graph.of_type("Floor"):
         terms = data_inputs(graph[node.input[0]]) if graph[node.input[0]].op in ("Add", "AddV2") else []
         for term, other in zip(terms, terms[::-1], strict=True):
-            if uniform := _uniform_behind(graph, term):
+            uniform = _uniform_behind(graph, term)
+            if uniform:
                 yield Mask(node.name, term, uniform, other, 1.0)
 
 

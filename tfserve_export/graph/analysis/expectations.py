@@ -42,11 +42,15 @@ def first_scaling(network: Network, tensor: str, shape: tuple[int, ...]) -> Scal
     static = network.remembered("static", lambda: static_nodes(network, weights))
     factor, offset, has_moved = np.ones(()), np.zeros(()), False
     name = node_name(tensor)
-    while len(readers := [node for node in consumers[name] if node.op != "Shape"]) == 1:
+    while True:
+        readers = [node for node in consumers[name] if node.op != "Shape"]
+        if len(readers) != 1:
+            break
         (node,) = readers
         has_moved |= node.op in _MOVES_VALUES
         if node.op not in _KEEPS_PLACES | _MOVES_VALUES:
-            if (step := _scaling_by(network, node, name, static)) is None:
+            step = _scaling_by(network, node, name, static)
+            if step is None:
                 break
             own_factor, own_offset = (each if not has_moved and _fits(each, shape) else each.mean() for each in step)
             factor, offset = factor * own_factor, offset * own_factor + own_offset
@@ -109,7 +113,8 @@ def known_keys(network: Network) -> list[bytes | int]:
 def _keys_of_tables(network: Network) -> list[bytes | int]:
     keys: list[bytes | int] = []
     for node in (node for node in network.setup.nodes.values() if TABLE_FILLER.fullmatch(node.op)):
-        if file := network.assets.get(node.input[1]):
+        file = network.assets.get(node.input[1])
+        if file:
             with file.open("rb") as lines:
                 keys += [line.rstrip(b"\r\n").partition(b"\t")[0] for line in islice(lines, _WORDS_OF_A_TABLE)]
         elif (values := network.setup.value(node.input[1])) is not None:
@@ -120,6 +125,7 @@ def _keys_of_tables(network: Network) -> list[bytes | int]:
 def unflattened_shape(network: Network, tensor: str) -> Shape | None:
     """The shape of one row, where the network starts by reshaping an input."""
     for node in first_uses(network, tensor):
-        if node.op == "Reshape" and (shape := shape_of(network, f"{node.name}:0")):
+        shape = shape_of(network, f"{node.name}:0") if node.op == "Reshape" else None
+        if shape:
             return shape[1:]
     return None

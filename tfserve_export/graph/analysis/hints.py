@@ -45,12 +45,14 @@ def implied_shape(graph: Graph, tensor: str) -> Shape | None:
             return ()
         if node.op.startswith("ParseExample"):
             return (None,)
-        if node.op == "MatMul" and (kernel := weight_shape(graph, node.input[1])):
-            return None, kernel[attr(node, "transpose_b").b]
-        if node.op in CONVOLUTIONS and (kernel := weight_shape(graph, node.input[1])):
+        kernel = weight_shape(graph, node.input[1]) if node.op in ("MatMul", *CONVOLUTIONS) else None
+        if kernel and node.op == "MatMul":
+            return None, kernel[1 if attr(node, "transpose_b").b else 0]
+        if kernel:
             channels_first = attr(node, "data_format").s == b"NCHW"
             return (None, kernel[2], None, None) if channels_first else (None, None, None, kernel[2])
-        if node.op == "Reshape" and (shape := graph.value(node.input[1])) is not None and (shape[1:] > 0).all():
+        shape = graph.value(node.input[1]) if node.op == "Reshape" else None
+        if shape is not None and (shape[1:] > 0).all():
             return None, math.prod(shape[1:].tolist())
     return None
 
@@ -76,8 +78,10 @@ def is_stepped_through(graph: Graph, tensor: str) -> bool:
             seen.add(node.name)
             if node.op in _KEEPS_FIRST_AXES:
                 pending.append((node.name, axis))
-            elif node.op == "Transpose" and (order := graph.value(node.input[1])) is not None:
-                pending += [(node.name, place) for place, each in enumerate(order) if each == axis]
+            elif node.op == "Transpose":
+                order = graph.value(node.input[1])
+                if order is not None:
+                    pending += [(node.name, place) for place, each in enumerate(order) if each == axis]
     return False
 
 

@@ -26,14 +26,14 @@ def first_parser(nodes: Iterable[NodeDef]) -> NodeDef | None:
 
 
 def parser_of(network: Network) -> NodeDef | None:
-    """Where all that the network takes is a serialised tf.Example."""
+    """The node that parses the request, where all that the network takes is a serialised tf.Example."""
     port, *others = network.inputs.values()
     is_one_string = port.dtype == "string" and not others
     return first_parser(network.with_bodies(network.descendants([port.tensor]))) if is_one_string else None
 
 
 def parsed_features(graph: Graph, parser: NodeDef) -> list[ParsedFeature]:
-    """Empty where their names cannot be read."""
+    """The features that a parser reads. Empty where their names cannot be read."""
     shapes = (as_shape(each) or () for each in attr(parser, "dense_shapes").list.shape)
     forms = [
         *((dtype, None) for dtype in attr(parser, "sparse_types").list.type),

@@ -55,7 +55,7 @@ def may_be_a_cosine(network: Network, tensor: str) -> bool:
 
 
 def choices_behind(network: Network, tensor: str) -> int | None:
-    """For a tensor that holds indices: how many values they choose from, where the graph tells."""
+    """How many values the indices in a tensor choose from, where the graph tells."""
     node = last_op(network, tensor)
     axis = -1 if node.op == "TopKV2" else network.value(node.input[1])
     shape = shape_of(network, node.input[0])
@@ -89,7 +89,8 @@ def _last_layer(network: Network, tensor: str, rank: int) -> tuple[NodeDef, list
         if node.op == "Squeeze" and rank == 3 and list(attr(node, "squeeze_dims").list.i) in ([-3], [-2]):
             return network[network.origin(node.input[0])], axes  # a layer over steps runs as one over an image
         operands = [edge for edge in data_inputs(node) if node_name(edge) in varying]
-        if node.op == "Transpose" and (order := network.value(node.input[1])) is not None and len(order) == rank:
+        order = network.value(node.input[1]) if node.op == "Transpose" else None
+        if order is not None and len(order) == rank:
             axes = [axes[order.tolist().index(axis)] for axis in range(rank)]
         elif node.op not in _KEEPS_AXES or not operands:
             break
@@ -100,7 +101,8 @@ def _last_layer(network: Network, tensor: str, rank: int) -> tuple[NodeDef, list
 def axis_that_starts_with(network: Network, tensor: str, count: int) -> int | None:
     """The axis along which the tensor was joined from pieces, if the first of them are `count` long together."""
     node = network[network.origin(tensor, PASS_THROUGH | {"Cast"})]
-    if node.op != "ConcatV2" or (axis := network.value(data_inputs(node)[-1])) is None:
+    axis = network.value(data_inputs(node)[-1]) if node.op == "ConcatV2" else None
+    if axis is None:
         return None
     length = 0.0
     for piece in data_inputs(node)[:-1][:count]:

@@ -95,8 +95,9 @@ def _flattenings(network: Network) -> Iterator[tuple[str, int]]:
             yield node.input[0], math.prod(shape[0 if is_one_image else 1 :].tolist())
             continue
         for reader in consumers[node.name]:
-            if reader.op == "MatMul" and (kernel := weight_shape(network, reader.input[1])):
-                yield node.input[0], kernel[attr(reader, "transpose_b").b] or 0
+            kernel = weight_shape(network, reader.input[1]) if reader.op == "MatMul" else None
+            if kernel:
+                yield node.input[0], kernel[1 if attr(reader, "transpose_b").b else 0] or 0
 
 
 def _least(count: Callable[[int], int], wanted: int, limit: int) -> int:

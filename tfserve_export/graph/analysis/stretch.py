@@ -17,7 +17,7 @@ def free_axes(port: Port) -> list[int]:
 
 
 def stretched(values: np.ndarray, sizes: Mapping[int, int]) -> np.ndarray:
-    """With a new size for some axes. Its own values are drawn at random, since a repeat would make frames alike."""
+    """Resize some axes of an array by drawing its values at random, since a repeat would make frames alike."""
     for axis, size in sizes.items():
         if values.shape[axis] not in (0, size):
             values = values.take(np.random.default_rng(size).integers(values.shape[axis], size=size), axis)
@@ -26,7 +26,7 @@ def stretched(values: np.ndarray, sizes: Mapping[int, int]) -> np.ndarray:
 
 def ever_larger(ports: Mapping[str, Port], batch: Batch) -> Iterator[Batch]:
     """The batch with the free axes of `ports` longer each time, up to a limit. Nothing if they have none."""
-    growing = {alias: axes for alias, port in ports.items() if (axes := free_axes(port)) and batch[alias].size}
+    growing = {alias: free_axes(port) for alias, port in ports.items() if free_axes(port) and batch[alias].size}
     while growing:
         batch = dict(batch)
         for alias, axes in growing.items():

@@ -23,7 +23,8 @@ def value_sources(graph: Graph, tensors: Iterable[str]) -> set[str]:
     seen: set[str] = set()
     pending = list(tensors)
     while pending:
-        if (tensor := pending.pop()) not in seen:
+        tensor = pending.pop()
+        if tensor not in seen:
             seen.add(tensor)
             node = graph[tensor]
             pending += [node.input[output_index(tensor)]] if node.op == "IdentityN" else data_inputs(node)

@@ -22,7 +22,10 @@ _FREE_SIZES = 1, 3  # what differs between the shapes at these two is what depen
 
 
 def why_rows_may_mix(network: Network, example: Batch, fixed_size: int | None = None) -> str | None:
-    """None where rows are shown to stay apart. `example` holds at least one row that the network accepts."""
+    """Say why one row of a batch may affect another's answer.
+
+    None where rows are shown to stay apart. `example` holds at least one row that the network accepts.
+    """
     sizes = [fixed_size] if fixed_size else _FREE_SIZES
     pending: list[Forced] = [{}]
     seen: set[tuple[Site, int]] = set()

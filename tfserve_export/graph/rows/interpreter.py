@@ -109,8 +109,8 @@ class Interpreter:
             raise CannotFollow(f"the loop around {node.name} is too long to follow")
         if node.op == "Merge":
             return _merge(graph, node, scope)
-        inputs = [each for edge in data_inputs(node) if (each := _read(scope, edge))]
-        sources = [ran for edge in node.input if (ran := scope[node_name(edge)])]
+        inputs = list(filter(None, (_read(scope, edge) for edge in data_inputs(node))))
+        sources = list(filter(None, (scope[node_name(edge)] for edge in node.input)))
         if len(sources) < len(node.input) or len(inputs) < len(data_inputs(node)):
             return None
         conditions = max((each.conditions for each in sources), key=len, default=())
@@ -205,7 +205,9 @@ def _merge(graph: Graph, node: NodeDef, scope: _Scope) -> _Ran | None:
     edges = data_inputs(node)
     is_loop = any(graph[edge].op == "NextIteration" for edge in edges)
     for edge in reversed(edges):  # in a loop, the last one comes from the turn before
-        if (source := scope.get(node_name(edge))) and (value := source.results[output_index(edge)]):
+        source = scope.get(node_name(edge))
+        value = source.results[output_index(edge)] if source else None
+        if source and value:
             ran = _Ran([value], source.conditions)
             return ran if is_loop else ran.leaving()
     return None

@@ -42,7 +42,7 @@ def row_marks(count: int, rank: int) -> np.ndarray:
 
 
 def to_rank(marks: np.ndarray, rank: int) -> np.ndarray:
-    """With axes of size 1 added at the end."""
+    """Add axes of size 1 at the end, up to that rank."""
     return marks.reshape(marks.shape + (1,) * (rank - marks.ndim))
 
 
@@ -55,7 +55,10 @@ def joined_along(marks: np.ndarray, axes: Iterable[int], *, keepdims: bool = Tru
 def compact(marks: np.ndarray) -> np.ndarray:
     """Cut down to size 1 every axis along which nothing changes."""
     for axis in range(marks.ndim):
-        if marks.shape[axis] > 1 and (marks == (first := marks.take([0], axis))).all():
+        if marks.shape[axis] <= 1:
+            continue
+        first = marks.take([0], axis)
+        if (marks == first).all():
             marks = first
     return marks
 

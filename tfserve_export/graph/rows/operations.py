@@ -87,7 +87,7 @@ def _marked(step: OpRun) -> list[Marked]:
         marks, selections = [np.array(everything, np.int32)] * len(step.results), [0] * len(step.results)
         how = "is not known to keep rows apart"
     else:
-        selections = [everything * is_list for is_list in lists_entries(step)] if op in SPARSE else []
+        selections = [everything if is_list else 0 for is_list in lists_entries(step)] if op in SPARSE else []
         selections = selections or [_selection_after(step, selected_by)] * len(step.results)
         how = "combines values from different rows"
     cause = next(filter(None, (each.mixed_by for each in inputs)), None) or f"{step.node.name} ({op}) {how}"

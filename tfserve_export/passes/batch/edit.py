@@ -25,24 +25,30 @@ def edit_shapes(network: Network, example: Batch) -> Network:
 
 
 def with_free_shapes(network: Network, example: Batch) -> Network | None:
-    """None where the edit does not show that rows stay apart."""
+    """Free the batch axis by editing the shapes that fix it. None if the result is not shown to keep rows apart."""
     result, shapes = network.copy(), shapes_for_one_run(network)
     for alias, port in network.inputs.items():
         result.reshape_input(alias, port.shape and (None, *port.shape[1:]))
     for node in (network[name] for name in sorted(network.depends_on_inputs())):
         if node.op in ("PlaceholderWithDefault", "EnsureShape"):
             result.put_identity(node.name, node.input[0])
-        elif node.op == "Reshape" and (shape := network.value(node.input[1])) is not None:
-            if (free := _free_shape(shape, shapes.get(f"{node.name}:0"), network.batching.rows or 1)) is not None:
+        elif node.op == "Reshape":
+            shape = network.value(node.input[1])
+            if shape is None:
+                continue
+            free = _free_shape(shape, shapes.get(f"{node.name}:0"), network.batching.rows or 1)
+            if free is not None:
                 controls = network[network.origin(node.input[1])].input
                 result.edit(node.name).input[1] = result.add_const(f"{node.name}/free_shape", free, *controls)
-        elif _squeezes_every_axis(node) and (before := shapes.get(node.input[0])):
-            if axes := [axis for axis, size in enumerate(before) if axis and size == 1]:
+        elif _squeezes_every_axis(node) and shapes.get(node.input[0]):
+            axes = [axis for axis, size in enumerate(shapes[node.input[0]] or ()) if axis and size == 1]
+            if axes:
                 result.put(node.name, "Squeeze", node.input[0], T=attr(node, "T"), squeeze_dims=axes)
             else:
                 result.put_identity(node.name, node.input[0])
     result.prune()
-    if cause := why_rows_may_mix(result, example) or _why_a_batch_fails(result, example):
+    cause = why_rows_may_mix(result, example) or _why_a_batch_fails(result, example)
+    if cause:
         log.info("Editing shapes does not free the batch axis: %s", cause)
         return None
     return result

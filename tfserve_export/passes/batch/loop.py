@@ -21,7 +21,8 @@ def loop_over_rows(network: Network) -> Network:
     rows = _rows_in_a_turn(network.batching)
     how = "running it once for each row" if rows == 1 else f"padding requests to multiples of {rows} rows"
     result = looped(network)
-    result.batch_thresholds |= {rows + 1} if rows > 1 else set()  # from there on the loop takes a second turn
+    if rows > 1:
+        result.batch_thresholds |= {rows + 1}  # from there on the loop takes a second turn
     for alias, padding in network.batching.padded.items():
         lengths = f"; {alias}{LENGTHS} says how much of each is real" if padding.has_lengths else ""
         result.repairs.append(f"Padded {alias} to the longest row of a request{lengths}.")
@@ -78,9 +79,11 @@ def looped(network: Network) -> Network:
         by_turn, outputs = tf.map_fn(answer, turns, fn_output_signature=carried, name="each_row"), {}
         for alias, tensor in network.outputs.items():
             is_stacked, shape = alias in batching.stacked, shapes.get(tensor)
-            if padding := batching.padded.get(alias):
+            padding = batching.padded.get(alias)
+            if padding:
                 outputs[alias] = _padded(by_turn[alias], by_turn[alias + _SHAPE], dtypes[alias], padding)
-                outputs |= {alias + LENGTHS: by_turn[alias + _SHAPE][:, 0]} if padding.has_lengths else {}
+                if padding.has_lengths:
+                    outputs[alias + LENGTHS] = by_turn[alias + _SHAPE][:, 0]
             else:
                 outputs[alias] = by_turn[alias] if is_stacked else _row_after_row(by_turn[alias], rows, count)
             if shape is not None:  # a loop forgets it

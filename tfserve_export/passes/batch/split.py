@@ -17,7 +17,10 @@ from tfserve_export.passes.batch.loop import freed, looped
 
 
 def loop_over_the_front(network: Network) -> Network:
-    if not network.batching.unbatched or network.batching.padded or not (waist := _waist(network)):
+    if not network.batching.unbatched or network.batching.padded:
+        return network
+    waist = _waist(network)
+    if not waist:
         return network
     front = replace(network.copy(), outputs={"waist": waist}, batching=replace(network.batching, stacked=frozenset()))
     front.prune()
@@ -25,7 +28,8 @@ def loop_over_the_front(network: Network) -> Network:
     trunk = replace(network.copy(), nodes=rest.nodes, inputs=rest.inputs, outputs=rest.outputs, batching=Batching(1))
     port = trunk.inputs["waist"]
     example = np.ones([size or 1 for size in port.shape or ()], port.dtype)
-    if not (batched_trunk := with_free_shapes(trunk, {"waist": example})):
+    batched_trunk = with_free_shapes(trunk, {"waist": example})
+    if not batched_trunk:
         return network
     note = f"Added a batch axis: rows run one by one as far as {waist}, then together."
     return freed(_chained(looped(front), batched_trunk), note)

@@ -89,7 +89,8 @@ class FoldAffineForward(Rule[tuple[str, Affine]]):
                 x = network.add(f"{linear.name}/shifted", "BiasAdd", x, weight("shift", shift / scale), T=tf.float32)
             shift = np.zeros_like(shift)
         last, bias = linear, (shift @ kernel).reshape(-1, kernel.shape[-1]).sum(0)
-        if bias_add := self.view.only_reader(linear, "BiasAdd"):
+        bias_add = self.view.only_reader(linear, "BiasAdd")
+        if bias_add:
             own_bias = self.view.kernel(bias_add)
             if own_bias is not None:
                 last, bias = bias_add, bias + own_bias

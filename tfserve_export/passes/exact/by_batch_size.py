@@ -35,7 +35,7 @@ class FloatOps:
         return self("Transpose", tensor, np.array(order, np.int32))
 
     def split(self, tensor: str, parts: int) -> list[str]:
-        """Along the first axis."""
+        """Split a tensor along its first axis."""
         name = node_name(self("Split", _FIRST_AXIS, tensor, num_split=parts))
         return [f"{name}:{index}" for index in range(parts)]
 
@@ -46,7 +46,10 @@ class FloatOps:
 def switch_by_batch_size(
     ops: FloatOps, chain: list[NodeDef], threshold: int, convolve: Callable[[FloatOps, str, str], str]
 ) -> None:
-    """`chain` is a convolution and what TensorFlow fuses into it. `convolve` takes the map and the kernel."""
+    """Make batches of `threshold` rows or more run `convolve`, and smaller ones the convolution as it is.
+
+    `chain` is a convolution and what TensorFlow fuses into it. `convolve` takes the map and the kernel.
+    """
     network, (x, kernel) = ops.network, ops.network[chain[0].name].input
     zero, least = (ops.const(np.array(each, np.int32)) for each in (0, threshold))
     types = dict.fromkeys(("Tparams", "Tindices", "Taxis"), tf.int32)

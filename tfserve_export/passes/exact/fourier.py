@@ -12,7 +12,7 @@ import numpy as np
 
 @dataclass(frozen=True)
 class Transform:
-    """For `size` positions and a kernel of `taps`, with SAME padding or with none."""
+    """The matrices for `size` positions and a kernel of `taps`, with SAME padding or with none."""
 
     size: int
     taps: int

@@ -30,7 +30,8 @@ class PoolAfterProjection(Rule[NodeDef]):
 
     def rewrite(self, pool: NodeDef, conv: NodeDef) -> None:
         chain = [conv]
-        if bias := self.view.only_reader(conv, "BiasAdd"):  # padding is left out of the average, so this commutes too
+        bias = self.view.only_reader(conv, "BiasAdd")
+        if bias:  # padding is left out of the average, so this commutes too
             chain.append(bias)
         x = pool.input[0]
         for node in chain:

@@ -19,7 +19,8 @@ _ARITHMETIC |= {"Reshape", "Squeeze", "ExpandDims", "Transpose", "Maximum"}
 def remove_idle_ops(network: Network) -> Network:
     """Drop debugging ops, copies and idle control edges. Each keeps TensorFlow from fusing its neighbours."""
     network = network.copy()
-    if debugging := network.of_type(*_DEBUG_OPS):
+    debugging = network.of_type(*_DEBUG_OPS)
+    if debugging:
         network.drop_controls({node.name for node in debugging})
         for node in debugging:
             network.put_identity(node.name, node.input[0])
@@ -56,7 +57,8 @@ def remove_neutral_ops(network: Network) -> Network:
             sources[node.name] = node.input[0]
     copies: dict[str, str] = {}
     for node in network.in_order():
-        if source := sources.get(node.name):
+        source = sources.get(node.name)
+        if source:
             copies[f"{node.name}:0"] = copies.get(source, source)
     network.reroute(copies)
     return network

@@ -45,7 +45,7 @@ class SpectralConvolution:
 
     @property
     def multiplications(self) -> int:
-        """For one row of a batch."""
+        """How many multiplications one row of a batch takes."""
         along, across, (inputs, outputs) = self.transform, self.across, self.kernel.shape[2:]
         values = along.size * across.size * inputs + along.output_size * across.output_size * outputs
         return along.points * (values + across.output_size * across.taps * inputs * outputs)

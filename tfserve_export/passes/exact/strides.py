@@ -21,7 +21,7 @@ class Subsampler:
         self.convolutions = 0
 
     def computed(self, tensor: str) -> str:
-        """For a tensor of which nothing needs the other pixels."""
+        """Build the subsampled form of a tensor whose other pixels nothing needs."""
         node = self.network[tensor]
         kernel = self._view.kernel(node) if node.op == "Conv2D" else None
         if not self._view.is_plain(node):

@@ -53,7 +53,8 @@ def statement(exact: NetworkReference) -> NetworkReference:
     network = exact.network.copy()
     for name in sorted(bfloat16_region(exact.network)):
         for place, edge in enumerate(network[name].input):
-            if (value := network.value(edge)) is not None and value.dtype == np.float32:
+            value = network.value(edge)
+            if value is not None and value.dtype == np.float32:
                 network.edit(name).input[place] = network.add_weight(f"{name}/rounded", _rounded(value))
     network.prune()
     return replace(exact, network=network)

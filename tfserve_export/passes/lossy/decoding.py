@@ -59,7 +59,8 @@ def _shrunken(network: Network) -> Iterator[tuple[NodeDef, int]]:
     """The guarded JPEG decoders whose image is only resized, each with the longer side that it gets."""
     for node in network.of_type("DecodeJpeg"):
         image, is_guarded, _ = node.name.partition(f"/{GUARD_SCOPE}")
-        if is_guarded and (side := _resized_to(network, image)):
+        side = _resized_to(network, image) if is_guarded else None
+        if side:
             yield node, side
 
 

@@ -71,8 +71,8 @@ def _leading_to(network: Network, products: set[str], reached: set[str]) -> set[
 
 
 def _fused_with(network: Network, view: View, products: set[str]) -> set[str]:
-    biases = [bias for name in products if (bias := view.only_reader(network[name], "BiasAdd"))]
-    activations = [each for bias in biases if (each := view.only_reader(bias, *_FUSED_ACTIVATIONS))]
+    biases = list(filter(None, (view.only_reader(network[name], "BiasAdd") for name in products)))
+    activations = list(filter(None, (view.only_reader(bias, *_FUSED_ACTIVATIONS) for bias in biases)))
     return {node.name for node in biases + activations}
 
 

@@ -65,7 +65,8 @@ def _to_int8(value: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _to_float16(name: str, value: np.ndarray) -> np.ndarray:
-    if (largest := np.abs(value).max()) > np.finfo(np.float16).max:
+    largest = np.abs(value).max()
+    if largest > np.finfo(np.float16).max:
         raise InputError(
             f"optimize.weights=float16 cannot hold {name}, which reaches {largest:g}. Use int8 or float32."
         )

@@ -38,7 +38,8 @@ class PutChannelsLast(Rule[None]):
             )
         attrs = {**node.attr, "data_format": "NHWC"}
         for name in ("strides", "ksize", "dilations", "explicit_paddings"):
-            if by_axis := attr(node, name).list.i:
+            by_axis = attr(node, name).list.i
+            if by_axis:
                 attrs[name] = np.reshape(by_axis, (4, -1))[_TO_LAST].ravel().tolist()
         result = network.add(f"{node.name}/channels_last", node.op, *inputs, **attrs)
         network.put(node.name, "Transpose", result, network.add_const(f"{node.name}/axes", _TO_FIRST, *gate), T=dtype)

@@ -25,7 +25,7 @@ def state_dct_method(network: Network) -> Network:
 
 
 def clear_local_attrs(network: Network) -> Network:
-    """Without device pins, recorded shapes and demands for XLA, in functions too."""
+    """Remove device pins, recorded shapes and demands for XLA, in functions too."""
     network = network.copy()
     graphs = network, network.setup
     for graph in graphs:
@@ -33,7 +33,8 @@ def clear_local_attrs(network: Network) -> Network:
     nodes = [node for graph in graphs for node in graph.with_bodies()]
     attr_maps = [node.attr for node in nodes]
     attr_maps += [attrs for graph in graphs for each in graph.functions.values() for attrs in _attr_maps(each)]
-    if pinned := sum(bool(node.device) for node in nodes):
+    pinned = sum(bool(node.device) for node in nodes)
+    if pinned:
         network.repairs.append(f"Cleared the device pins of {counted(pinned, 'node')}.")
     if any("_output_shapes" in attrs for attrs in attr_maps):
         network.repairs.append("Dropped the recorded _output_shapes.")

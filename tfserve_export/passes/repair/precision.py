@@ -17,11 +17,13 @@ _NARROW = {DT_HALF: "float16", DT_BFLOAT16: "bfloat16"}
 
 def narrow_types(network: Network) -> set[str]:
     """The 16-bit floats that it computes in."""
-    return {_NARROW[kind] for node in network.with_bodies() if (kind := attr(node, "T").type) in _NARROW}
+    types = {attr(node, "T").type for node in network.with_bodies()}
+    return {name for kind, name in _NARROW.items() if kind in types}
 
 
 def compute_in_float32(network: Network) -> Network:
-    if not (narrow := narrow_types(network)):
+    narrow = narrow_types(network)
+    if not narrow:
         return network
     network = network.copy()
     network.nodes, network.functions = copy.deepcopy(network.nodes), copy.deepcopy(network.functions)

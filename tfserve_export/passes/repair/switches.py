@@ -33,14 +33,16 @@ def serving_values(network: Network) -> dict[str, Any]:
         )
         if is_flag and not as_shape(attr(node, "shape").shape):
             tensor = f"{node.name}:0"
-            if (value := _inference_value(network, tensor)) is not None:
+            value = _inference_value(network, tensor)
+            if value is not None:
                 values[tensor] = value
     return values
 
 
 def _inference_value(network: Network, tensor: str) -> bool | None:
     """The value that leaves less training in the graph. Where they tie, a name that says nothing else decides."""
-    if (value := by_effect(network, tensor)) is not None:
+    value = by_effect(network, tensor)
+    if value is not None:
         return value
     last_part = node_name(tensor).rpartition("/")[2]
     words = {word.lower() for word in re.findall(r"[A-Z]?[a-z]+|[A-Z]+", last_part)} - _FILLERS

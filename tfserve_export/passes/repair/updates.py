@@ -12,16 +12,18 @@ from tfserve_export.graph.nodes import node_name
 
 
 def without_updates(network: Network) -> Network:
-    """Without the updates and summaries that outputs merely wait for. Refuses a model whose answers need an update."""
+    """Drop the updates and summaries that outputs merely wait for. Refuses a model whose answers need an update."""
     network = network.copy()
     updates = updates_in(network)
     reaching = value_sources(network, network.outputs.values())
-    if needed := [update for update in updates if is_read_afterwards(network, update, reaching)]:
+    needed = [update for update in updates if is_read_afterwards(network, update, reaching)]
+    if needed:
         _refuse(needed)
     logging = (node for node in network.nodes.values() if "Summary" in node.op or node.op == "PrintV2")
     network.drop_controls({node.name for node in logging} | _only_carrying(network, updates))
     network.prune()
-    if remaining := updates_in(network):
+    remaining = updates_in(network)
+    if remaining:
         _refuse(remaining)
     if updates:
         network.repairs.append(f"Dropped {counted(len(updates), 'variable update')}, so no state outlives a request.")

@@ -58,13 +58,16 @@ class LoopBody:
         return self._constants.get(self.graph.origin(tensor), self.graph.value(tensor))
 
     def equals(self, tensor: str, expected: object) -> bool:
-        return (value := self.constant(tensor)) is not None and value.tolist() == expected
+        value = self.constant(tensor)
+        return value is not None and value.tolist() == expected
 
     def is_filled(self, tensor: str, number: int) -> bool:
-        """With 0 or with 1."""
-        if (value := self.constant(tensor)) is not None:
+        """Whether every value of the tensor is `number`, which is 0 or 1."""
+        value = self.constant(tensor)
+        if value is not None:
             return bool((value == number).all())
-        if fill := self.source(tensor, "Fill"):
+        fill = self.source(tensor, "Fill")
+        if fill:
             return self.equals(fill[1], number)
         return bool(self.source(tensor, ("ZerosLike", "OnesLike")[number]))
 
@@ -100,7 +103,10 @@ class LoopBody:
 
     def _pointwise(self, op: str, inputs: list[str]) -> Formula:
         require(op in POINTWISE)
-        operands = [value if (value := self.constant(each)) is not None else self.formula(each) for each in inputs]
+        constants = [self.constant(each) for each in inputs]
+        operands = [
+            self.formula(each) if value is None else value for each, value in zip(inputs, constants, strict=True)
+        ]
         widths = {each.width for each in operands if not isinstance(each, np.ndarray)}
         require(len(widths) == 1)
         (width,) = widths
@@ -121,12 +127,14 @@ class LoopBody:
         return slice(None if from_start & 2 else begin[1], None if to_end & 2 else end[1])
 
     def _linear(self, tensor: str) -> Linear:
-        if not isinstance(formula := self.formula(tensor), Linear):
+        formula = self.formula(tensor)
+        if not isinstance(formula, Linear):
             raise UnknownLoop
         return formula
 
     def _required_constant(self, tensor: str) -> np.ndarray:
-        if (value := self.constant(tensor)) is None:
+        value = self.constant(tensor)
+        if value is None:
             raise UnknownLoop
         return value
 

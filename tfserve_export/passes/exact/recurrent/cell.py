@@ -83,8 +83,13 @@ class PlainLstm:
 
 
 def as_lstm(step_input: Given, updates: Mapping[Given, Formula]) -> PlainLstm | None:
-    """Where c = sigmoid(f) * c + sigmoid(i) * tanh(g) and h = sigmoid(o) * tanh(c), with gates linear in x and h."""
-    for output, memory in permutations(updates) if len(updates) == 2 else ():
+    """Recognise the updates of an LSTM, or return None.
+
+    Where c = sigmoid(f) * c + sigmoid(i) * tanh(g) and h = sigmoid(o) * tanh(c), with gates linear in x and h.
+    """
+    if len(updates) != 2:
+        return None
+    for output, memory in permutations(updates):
         for (exit_gate, squashed), (kept, added) in product(
             _operands(updates[output], "Mul"), _operands(updates[memory], "AddV2")
         ):

@@ -83,7 +83,14 @@ class _LoopReader:
         require(any(isinstance(each, Linear) and self._step_input in each.kernels for each in parts))
         shape = self._shape(self._sequence, 3)
         return Recurrence(
-            self._loop.name, self._sequence, shape, self._mask, self._step_input, updates, initial, results
+            loop=self._loop.name,
+            sequence=self._sequence,
+            shape=shape,
+            mask=self._mask,
+            step_input=self._step_input,
+            updates=updates,
+            initial=initial,
+            results=results,
         )
 
     def _results(self) -> list[LoopResult]:
@@ -109,7 +116,10 @@ class _LoopReader:
     def _stacked(self, tensor: str, variable: str) -> LoopResult:
         body = self._body
         write, reserve = body.source(body.next[variable], "TensorListSetItem"), body.start(variable)
-        if not write or write[0] != variable or not (sizes := body.source(reserve, "TensorListReserve")):
+        if not write or write[0] != variable:
+            raise UnknownLoop
+        sizes = body.source(reserve, "TensorListReserve")
+        if not sizes:
             raise UnknownLoop
         _, index, item = write
         is_whole = index in self._counters and self._is_length(sizes[1])
@@ -125,10 +135,12 @@ class _LoopReader:
         body = self._body
         if not self._mask:
             return body.formula(tensor), None
-        if not (select := body.source(tensor, "Select", "SelectV2")):
+        select = body.source(tensor, "Select", "SelectV2")
+        if not select:
             raise UnknownLoop
         mask, real, otherwise = select
-        if tile := body.source(mask, "Tile"):
+        tile = body.source(mask, "Tile")
+        if tile:
             require(body.equals(tile[1], [1, 1]) or body.equals(tile[1], [1, body.formula(real).width]))
             mask = tile[0]
         require(mask == self._mask_item and (otherwise in self._states or body.is_filled(otherwise, 0)))
@@ -158,7 +170,8 @@ class _LoopReader:
         return items
 
     def _ends_with_the_sequence(self, condition: str) -> bool:
-        if both := self._body.source(condition, "LogicalAnd"):
+        both = self._body.source(condition, "LogicalAnd")
+        if both:
             return all(map(self._ends_with_the_sequence, both))
         less = self._body.source(condition, "Less")
         return bool(less and less[0] in self._counters and self._is_length(less[1]))
@@ -168,7 +181,8 @@ class _LoopReader:
         if body.constant(tensor) is not None:
             return body.equals(tensor, self._steps)
         picked = body.source(tensor, "StridedSlice")
-        if not picked or not (measured := body.source(picked[0], "Shape")):
+        measured = body.source(picked[0], "Shape") if picked else None
+        if not picked or not measured:
             return False
         is_first = body.equals(picked[1], [0]) and attr(body.graph[tensor], "shrink_axis_mask").i == 1
         return is_first and measured[0] in (self._sequence, *(body.source(self._sequence, "ReverseV2") or [])[:1])

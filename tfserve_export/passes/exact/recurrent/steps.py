@@ -51,7 +51,10 @@ class Stepper:
         return weights
 
     def run(self, sequence: tf.Tensor, states: States, weights: Weights) -> dict[Formula, tf.Tensor]:
-        """For each result's formula, a matrix with the rows of the first step, then those of the second, and so on."""
+        """Run the cell over a sequence.
+
+        For each result's formula, a matrix with the rows of the first step, then those of the second, and so on.
+        """
         loop = partial(self._in_a_loop, sequence, states, weights)
         if self.lstm:
             one_op = partial(self._in_one_op, self.lstm, sequence, states, weights)
