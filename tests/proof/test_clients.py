@@ -248,8 +248,8 @@ def test_a_version_of_the_first_release(export):
         (Path("exports/m/1/saved_model.pb"), lambda content: content[: len(content) // 2]),
         (Path("exports/m/1/saved_model.pb"), lambda content: b""),
         (MANIFEST, lambda content: content[:50]),
-        (MANIFEST, lambda content: content.replace(b'"format_version": 1', b'"format_version": 9')),
-        (MANIFEST, lambda content: json.dumps(json.loads(content) | {"config": {}}).encode()),
+        (MANIFEST, lambda content: content.replace(b'"format_version": 2', b'"format_version": 9')),
+        (MANIFEST, lambda content: json.dumps(json.loads(content) | {"description": []}).encode()),
     ],
 )
 def test_a_damaged_live_version(publish, file, damage):

@@ -10,7 +10,7 @@ from tokenizers import BertWordPieceTokenizer
 
 from support import asked, messages, random, save_model, served, v1
 from tfserve_export import InputError
-from tfserve_export.config.inputs import InputSection
+from tfserve_export.config.inputs import TextSettings
 from tfserve_export.signature.tokenisers.settings import tokeniser_settings
 from tfserve_export.signature.tokenisers.wordpiece import WordPiece
 
@@ -130,7 +130,7 @@ def test_a_detector_that_picks_its_classes(export, is_joined):
 def ids_of(text, files):
     for name, content in files.items():
         Path(name).write_text(json.dumps(content))
-    settings, questions = tokeniser_settings(InputSection(kind="text", vocab="vocab.txt"), VOCABULARY)
+    settings, questions = tokeniser_settings(TextSettings(kind="text", vocab="vocab.txt"), VOCABULARY)
     ours = WordPiece(VOCABULARY, settings, 5)
     assert not questions
     assert ours.tokenize(tf.constant([text])).to_list() == [ours.expected_ids(text.encode())]
