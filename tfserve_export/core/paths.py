@@ -16,6 +16,7 @@ from tfserve_export.core.packed import DAMAGE, binary_kind, is_gzip, require_sma
 PACKAGE = Path(__file__).parents[1]
 SAMPLES = PACKAGE / "samples"
 SAMPLE_PREFIX = "sample:"
+_ENCODING = "utf-8-sig"
 _CHARACTERS_CHECKED = 4096
 _URL = re.compile(r"(?P<scheme>[a-z][a-z0-9+]+)://(?P<path>.*)", re.IGNORECASE | re.DOTALL)
 
@@ -88,7 +89,7 @@ def open_text(file: Path, *, newline: str | None = None) -> Iterator[TextIO]:
     try:
         if is_gzip(file):
             require_small_gzip(file)
-        with opener(file, "rt", encoding="utf-8-sig", newline=newline) as stream:
+        with opener(file, "rt", encoding=_ENCODING, newline=newline) as stream:
             if "\0" in stream.read(_CHARACTERS_CHECKED):  # UTF-16 and some binary files are valid UTF-8
                 raise _not_text(file)
             stream.seek(0)
@@ -102,6 +103,14 @@ def open_text(file: Path, *, newline: str | None = None) -> Iterator[TextIO]:
 def read_text(file: Path) -> str:
     with open_text(file) as stream:
         return stream.read()
+
+
+def decoded_text(content: bytes, origin: Place) -> str:
+    """As `read_text`, for a file whose bytes are at hand already, such as one from a bucket."""
+    try:
+        return content.decode(_ENCODING)
+    except UnicodeDecodeError as cause:
+        raise InputError(f"{origin} is not UTF-8 text. Save it as UTF-8.") from cause
 
 
 def _not_text(file: Path) -> InputError:

@@ -10,7 +10,7 @@ from pathlib import Path
 from tfserve_export.artefacts.manifest import write_manifest
 from tfserve_export.core import layout
 from tfserve_export.core.errors import InputError
-from tfserve_export.core.paths import Place
+from tfserve_export.core.paths import Place, read_text
 from tfserve_export.core.phrases import listing
 from tfserve_export.core.report import Export
 from tfserve_export.releases.integrity import folder_fault, listed_fault, stored_fault
@@ -187,7 +187,7 @@ def _rollback_between(store: VersionStore, number: int | None) -> tuple[int, int
 def _renumbering(staged: Path, manifest: Export | None, *, original: int, replaces: int) -> Finish:
     """What writes a copy's own number into its Dockerfile and its manifest."""
     file = staged / "Dockerfile"
-    dockerfile = file.read_text(encoding="utf-8") if file.is_file() else ""
+    dockerfile = read_text(file) if file.is_file() else ""
 
     def finish(new: int) -> None:
         if manifest is None:

@@ -11,7 +11,7 @@ from tensorflow_serving.config.model_server_config_pb2 import ModelConfig, Model
 
 from tfserve_export.core import layout
 from tfserve_export.core.errors import InputError
-from tfserve_export.core.paths import Place
+from tfserve_export.core.paths import Place, decoded_text
 from tfserve_export.core.phrases import listing
 
 if TYPE_CHECKING:
@@ -36,9 +36,9 @@ class ModelConfigFile:
             model = {"name": store.place.name, "base_path": _server_path(store.place), "model_platform": "tensorflow"}
             return cls(store, ModelServerConfig(model_config_list={"config": [model]}), exists=False)
         try:
-            whole = text_format.Parse(content.decode("utf-8-sig"), ModelServerConfig())
-        except (text_format.ParseError, UnicodeDecodeError) as cause:
-            raise InputError(f"{file} is not a model config in UTF-8 ({cause}). Correct it, or delete it.") from cause
+            whole = text_format.Parse(decoded_text(content, file), ModelServerConfig())
+        except text_format.ParseError as cause:
+            raise InputError(f"{file} is not a model config ({cause}). Correct it, or delete it.") from cause
         names = [each.name for each in whole.model_config_list.config]
         if store.place.name not in names:
             raise InputError(
