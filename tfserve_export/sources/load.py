@@ -85,7 +85,9 @@ def load(
             model = model.model_copy(update={"target": None, "layers": ()})
         if model.is_built:
             source = with_architecture(source, model, given, policy)
-        return _taken(source, provenance, model, given, policy, output or RawSettings())
+        return _taken(
+            source, provenance=provenance, model=model, given=given, policy=policy, output=output or RawSettings()
+        )
     except FileNotFoundError as cause:
         raise InputError(
             f"{cause.filename} disappeared while it was read. "
@@ -158,7 +160,14 @@ def _another_signature(
     given: InputSection,
 ) -> Trained:
     """Take a further signature of the same source. It follows the recipe's `restore` and `model.state`."""
-    return _taken(source, provenance, model.model_copy(update={"state": state}), given, policy, RawSettings())
+    return _taken(
+        source,
+        provenance=provenance,
+        model=model.model_copy(update={"state": state}),
+        given=given,
+        policy=policy,
+        output=RawSettings(),
+    )
 
 
 def _provenance(source: Source, policy: RestoreSection) -> Provenance:

@@ -121,7 +121,7 @@ def with_state_ports(network: Network, state: State, model: ModelSection) -> tup
         started_tensor = network.add_input(started, tf.int32, (rows or 1,))
         network.outputs[started] = network.add(started, "OnesLike", started_tensor, T=tf.int32)
     for alias, thread in state.threads.items():
-        _add_ports(network, alias, thread, saved[alias], rows, started_tensor)
+        _add_ports(network, alias=alias, thread=thread, saved=saved[alias], rows=rows, started=started_tensor)
     network.prune()
     aliases = [*state.threads, *filter(None, [started])]
     network.repairs.append(

@@ -41,7 +41,12 @@ def _signature_defs(meta: MetaGraphDef, graph: Graph) -> dict[str, Endpoints]:
             ports = add_dense_ports(graph, meta, signature)
             if (ports.inputs or ports.obstacle) and ports.outputs:
                 found[key] = Endpoints(
-                    ports.inputs, ports.outputs, signature.method_name, ports.findings, ports.obstacle, ports.uneven
+                    inputs=ports.inputs,
+                    outputs=ports.outputs,
+                    method=signature.method_name,
+                    findings=ports.findings,
+                    obstacle=ports.obstacle,
+                    uneven=ports.uneven,
                 )
     return found
 

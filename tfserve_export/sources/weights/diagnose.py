@@ -44,7 +44,7 @@ def diagnosis(
     given: InputSection,
 ) -> list[str]:
     """Lines for an error message; none where everything fits."""
-    explainer = _Explainer(variables, source, network, policy, given)
+    explainer = _Explainer(variables=variables, source=source, network=network, policy=policy, given=given)
     lines = []
     for variable in variables:
         key = keys[variable.node]

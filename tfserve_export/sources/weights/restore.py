@@ -74,7 +74,7 @@ def restore(
     found = {each.node: _chosen_key(each, saved[each], source, policy) for each in variables}
     if policy.ema in ("auto", "prefer"):
         found |= _read_beside_their_shadows(saved, found)
-    faults = diagnosis(variables, found, source, network, policy, given)
+    faults = diagnosis(variables, keys=found, source=source, network=network, policy=policy, given=given)
     if faults:
         raise InputError("\n".join([f"The model does not fit the weights in {source.location.path}:", *faults]))
 
@@ -87,16 +87,22 @@ def restore(
     shadows = sum(origin.ema for origin in origins.values())
     findings = [
         ok("weights", f"{counted(len(variables), 'variable')} restored, {shadows} from EMA shadows"),
-        *_unused_averages(saved, keys, values, store, policy),
+        *_unused_averages(saved, keys=keys, values=values, store=store, policy=policy),
         *_untrained_statistics(variables, values),
     ]
     questions = []
     if policy.ema == "auto" and not source.has_been_served:
-        questions += _on_shadows(saved, keys, values, source, None if suffix == policy.ema_suffix else suffix)
+        questions += _on_shadows(
+            saved,
+            keys=keys,
+            values=values,
+            source=source,
+            unusual_suffix=None if suffix == policy.ema_suffix else suffix,
+        )
     if is_built:  # a cut graph leaves weights out on purpose
         findings += _tied(variables, store)
         questions += _on_left_over(variables, store, policy)
-    return Restored(values, keys, origins, findings, questions)
+    return Restored(values=values, keys=keys, origins=origins, findings=findings, questions=questions)
 
 
 def _model_variables(network: Network, source: Source, policy: RestoreSection) -> list[ModelVariable]:
@@ -114,7 +120,16 @@ def _model_variables(network: Network, source: Source, policy: RestoreSection) -
             else not _STATISTIC.search(label)
         )
         variables.append(
-            ModelVariable(node.name, label, name, _renamed(name, policy), shape, dtype, saved.part, is_trainable)
+            ModelVariable(
+                node=node.name,
+                label=label,
+                own_name=name,
+                name=_renamed(name, policy),
+                shape=shape,
+                dtype=dtype,
+                part=saved.part,
+                is_trainable=is_trainable,
+            )
         )
     return variables
 

@@ -142,7 +142,7 @@ def _from_builder(model: Any, location: Location, saved: SavedKeras, options: Re
         return _filled(made_by_target(section, code_for("keras2", section)), saved, section, given)
 
     traced = _filled(model, saved, section, given)
-    questions = questions_on_builder(model, traced, saved, section, on_keras_2)
+    questions = questions_on_builder(model, traced=traced, saved=saved, section=section, on_keras_2=on_keras_2)
     return replace(as_source(traced, location, saved.format), questions=questions)
 
 

@@ -47,7 +47,9 @@ def rebuild(saved: SavedKeras, section: ModelSection, code: UserCode, shapes: Ma
     """
     assert saved.config
     keras = _library(saved, code)
-    restated = restate_lambdas(keras, saved.config, section.lambdas or {}, code, shapes, trust=section.trust)
+    restated = restate_lambdas(
+        keras, config=saved.config, stated=section.lambdas or {}, code=code, shapes=shapes, trust=section.trust
+    )
     upgraded = old.upgrade(replace(saved, config=restated.config), section.unsaved or {})
     is_its_own_keras = keras.__name__ == _writer(saved)
     if not is_its_own_keras:

@@ -35,14 +35,14 @@ def keras_reference(traced: Traced, store: Store, description: str, selection: S
     if not feeds_its_inputs or not set(outputs.values()) <= {*own_outputs, *shown}:
         return None
     return KerasReference(
-        traced,
-        description,
-        {own_inputs[tensor]: alias for alias, tensor in selection.inputs.items()},
-        {alias: own_outputs[tensor] for alias, tensor in outputs.items() if tensor in own_outputs},
-        {alias: shown[tensor] for alias, tensor in outputs.items() if tensor not in own_outputs},
-        {node: store.read(key, "") for node, key in selection.keys.items() if key != node},
-        selection.carried,
-        selection.masks,
+        traced=traced,
+        description=description,
+        aliases={own_inputs[tensor]: alias for alias, tensor in selection.inputs.items()},
+        outputs={alias: own_outputs[tensor] for alias, tensor in outputs.items() if tensor in own_outputs},
+        layers={alias: shown[tensor] for alias, tensor in outputs.items() if tensor not in own_outputs},
+        chosen={node: store.read(key, "") for node, key in selection.keys.items() if key != node},
+        carried=selection.carried,
+        masks=selection.masks,
     )
 
 

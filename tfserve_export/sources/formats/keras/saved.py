@@ -93,13 +93,13 @@ def _from_hdf5(file: Path) -> SavedKeras:
             return SavedKeras(file, "weights.h5", _release_of_weights(hdf5))
     compiled = json.loads(attrs.get("training_config", "{}"))
     return SavedKeras(
-        file,
-        "legacy HDF5",
-        attrs.get("keras_version", "1"),
-        json.loads(attrs["model_config"]) if "model_config" in attrs else None,
-        attrs.get("backend", "tensorflow"),
-        compiled.get("optimizer_config"),
-        compiled.get("loss"),
+        file=file,
+        form="legacy HDF5",
+        version=attrs.get("keras_version", "1"),
+        config=json.loads(attrs["model_config"]) if "model_config" in attrs else None,
+        backend=attrs.get("backend", "tensorflow"),
+        optimizer=compiled.get("optimizer_config"),
+        loss=compiled.get("loss"),
     )
 
 

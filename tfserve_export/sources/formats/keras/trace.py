@@ -58,7 +58,16 @@ def trace(caller: Caller) -> Traced:
         usual_names = ("input_1", f"{caller.model_name}_input", *(f"{layer.name}_input" for layer in caller.layers[:1]))
         by_layer = dict.fromkeys(usual_names, by_layer[next(iter(inputs))]) | by_layer
     endpoints = Endpoints({name: tensor.name for name, tensor in inputs.items()}, outputs)
-    return Traced(caller, graph, endpoints, list(called.outputs), called.uneven, by_layer, variables, masks)
+    return Traced(
+        caller=caller,
+        graph=graph,
+        endpoints=endpoints,
+        output_order=list(called.outputs),
+        uneven=called.uneven,
+        layer_calls=by_layer,
+        variables=variables,
+        masks=masks,
+    )
 
 
 def _resolve_captures(graph: Graph, function: Any) -> dict[str, tf.Variable]:

@@ -30,7 +30,7 @@ def with_architecture(weights: Source, model: ModelSection, given: InputSection,
             "Name a checkpoint, or use the file's own graph."
         )
     if not model.target:
-        return _built(weights, model, given, policy, UserCode())
+        return _built(weights, model=model, given=given, policy=policy, code=UserCode())
     readings = [model.written_for] if model.written_for else readings_of_checkpoint(weights.store)
     return first_that_runs(readings, model, partial(_built, weights, model, given, policy))
 
@@ -60,7 +60,7 @@ def _build(
     with keras_2_left_as_it_is(), flat_graph() as live:
         inputs = placeholders(input_specs(given, rows))
         if model.target:
-            result, names = call_target(model, code, inputs, weights.store, policy.prefix)
+            result, names = call_target(model, code=code, inputs=inputs, store=weights.store, prefix=policy.prefix)
             trainable = {variable.name.partition(":")[0] for variable in tf.compat.v1.trainable_variables()} or None
         elif len(inputs) == 1:
             builder = LayerBuilder(model.variables)
