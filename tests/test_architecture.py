@@ -13,9 +13,9 @@ import tfserve_export
 from tfserve_export.core.paths import PACKAGE
 
 ORDER = [
-    *("core", "config", "data", "graph", "images", "passes", "sources", "artefacts", "signature", "study", "metrics"),
-    *("proof", "stages", "search", "releases", "serving", "deploy", "predict", "pipeline", "sweep", "cli"),
-    *("extend", "__init__", "__main__"),
+    *("core", "config", "data", "graph", "images", "sound", "passes", "sources", "artefacts", "signature"),
+    *("study", "metrics", "proof", "stages", "search", "releases", "serving", "deploy", "predict", "pipeline"),
+    *("sweep", "cli", "extend", "__init__", "__main__"),
 ]
 
 

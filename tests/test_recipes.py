@@ -106,7 +106,7 @@ def test_inception_requires_a_source(export):
 def test_manifest_records_the_export(shipped):
     result = shipped["cifar10_jpeg"]
     manifest = json.loads((result.path / "assets.extra/manifest.json").read_text())
-    assert manifest["format_version"] == 1
+    assert manifest["format_version"] == 2
     assert (manifest["source"]["sample"], manifest["source"]["step"], len(manifest["source"]["sha256"])) == (
         True,
         1700,

@@ -184,7 +184,6 @@ def test_a_second_heads_label_file_is_remembered(publish):
     ("old", "new", "text"),
     [
         ({"kind": "jpeg"}, {"kind": "text"}, "held image files and must hold text"),
-        ({"kind": "wav", "sample_rate": 8000}, {"kind": "wav", "sample_rate": 16000}, "must have 16000 Hz"),
         ({"kind": "jpeg"}, {"kind": "jpeg", "max_pixels": 9}, "can have 9"),
         ({"defaults": {"x": 0}}, {}, "in classify, an example may no longer leave out x"),
     ],

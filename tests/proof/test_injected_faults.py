@@ -45,6 +45,7 @@ from tfserve_export.signature.heads import (
     top_k,
 )
 from tfserve_export.signature.inputs import dense, example_features, jpeg, pixels, tensor, text, wav
+from tfserve_export.signature.steps.axes import MeanStep
 from tfserve_export.sources import load
 
 W, KERNEL = random(3, 2, seed=1), random(5, 5, 4, 16, seed=2) / 10
@@ -379,11 +380,13 @@ STEPS = {
     "normalize": {"mean": [1, 2, 3]},
     "standardize": {},
     "reverse_channels": {},
+    "transpose": {"axes": [1, 0, 2]},
 }
 
 
 def test_every_step_has_a_fault():
-    assert {kind.model_fields["type"].default for kind in BUILT_IN} == {"decode", "auto", *STEPS}
+    elsewhere = {"decode", "auto", "mel", "mfcc", "mean"}  # below, and in test_wav.py
+    assert {kind.model_fields["type"].default for kind in BUILT_IN} == {*elsewhere, *STEPS}
 
 
 @pytest.mark.parametrize("kind", STEPS)
@@ -393,6 +396,12 @@ def test_a_wrong_step_is_caught(export, monkeypatch, kind):
     monkeypatch.setattr(step, "apply", lambda self, x: apply(self, x)[:, ::-1])
     with pytest.raises(CheckFailed, match="serving_default is off"):
         export(input="jpeg", preprocess=[{"type": kind, **STEPS[kind]}], **one_value((None, 6, 6, 3)))
+
+
+def test_a_wrong_mean_is_caught(export, monkeypatch):
+    monkeypatch.setattr(MeanStep, "apply", lambda _, x: tf.reduce_mean(x, 1))
+    with pytest.raises(CheckFailed, match="serving_default is off"):
+        export("input.shape=[3,3]", preprocess=["mean"], **one_value((None, 3)))
 
 
 def test_a_wrong_decoder_is_caught(export, monkeypatch):

@@ -90,10 +90,14 @@ class DenseSettings(InputSection):
 
 
 class TextSettings(InputSection):
-    code = f"{_CODE}.text.Text"
+    code = f"{_CODE}.text.make"
 
     kind: str = "text"
     vocab: LocalPath | None = None
+    tokenizer: LocalPath | None = None
+    pair: bool = False
+    padding: Literal["pre", "post"] | None = None
+    truncating: Literal["pre", "post"] | None = None
     lowercase: bool | None = None
     strip_accents: bool | None = None
     framing: Literal["bert", "mpnet", "start_end", "bos_eos", "none"] | None = None
@@ -102,8 +106,8 @@ class TextSettings(InputSection):
 
     @model_validator(mode="after")
     def _has_a_vocabulary(self) -> Self:
-        if not self.vocab:
-            raise ValueError("input=text needs input.vocab, the path of the model's vocab.txt")
+        if bool(self.vocab) == bool(self.tokenizer):
+            raise ValueError("input=text needs input.vocab, a vocab.txt, or else input.tokenizer, a tokeniser's file")
         return self
 
 
@@ -111,7 +115,8 @@ class WavSettings(InputSection):
     code = f"{_CODE}.wav.make"
 
     kind: str = "wav"
-    sample_rate: Annotated[Count, Field(le=1_000_000)] | None = None
+    sample_rate: Annotated[Count, Field(ge=1_000, le=384_000)] | None = None
+    duration: Annotated[float, Field(gt=0, le=3600)] | None = None
 
     @model_validator(mode="after")
     def _has_a_rate(self) -> Self:

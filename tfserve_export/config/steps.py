@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import ConfigDict, Discriminator, Field, Tag, model_validator
 
-from tfserve_export.config.base import BareType, Divisors, Numbers, Pair, Section
+from tfserve_export.config.base import BareType, Count, Divisors, Numbers, Pair, Section, Side
 
 # A step may enlarge an image to this many squares of the longer side of its size, so images up to 50:1 always pass.
 MAX_SQUARES = 50
@@ -149,6 +149,71 @@ class ReverseChannels(StepSection):
     type: Literal["reverse_channels"] = "reverse_channels"
 
 
+class Mel(StepSection):
+    """With the arguments and defaults of librosa.feature.melspectrogram, and of power_to_db."""
+
+    code = f"{_CODE}.spectrogram.MelStep"
+    keeps_shape = False
+
+    type: Literal["mel", "mfcc"] = "mel"
+    sr: Count | None = None
+    n_fft: Side = 2048
+    hop_length: Count = 512
+    win_length: Side | None = None
+    window: Literal["hann", "hamming", "blackman", "boxcar"] = "hann"
+    center: bool = True
+    pad_mode: Literal["constant", "reflect"] = "constant"
+    power: Annotated[float, Field(gt=0)] = 2
+    n_mels: Side = 128
+    fmin: Annotated[float, Field(ge=0)] = 0
+    fmax: Annotated[float, Field(gt=0)] | None = None
+    htk: bool = False
+    norm: Literal["slaney", "ortho"] | None = "slaney"
+    db: bool = False
+    ref: Literal["max"] | Annotated[float, Field(gt=0)] = 1
+    top_db: Annotated[float, Field(ge=0)] | None = 80
+
+    @model_validator(mode="after")
+    def _keys_agree(self) -> Self:
+        if (self.win_length or 0) > self.n_fft:
+            raise ValueError("win_length cannot be above n_fft")
+        if self.norm == ("ortho" if self.type == "mel" else "slaney"):
+            raise ValueError(f"{self.type} has no norm {self.norm}")
+        if not self.db and (self.ref, self.top_db) != (1, 80):
+            raise ValueError("ref and top_db need db: true")
+        return self
+
+
+class Mfcc(Mel):
+    """With the arguments and defaults of librosa.feature.mfcc."""
+
+    code = f"{_CODE}.spectrogram.MfccStep"
+
+    type: Literal["mfcc"] = "mfcc"
+    n_mfcc: Side = 20
+    dct_type: Literal[2] = 2
+    norm: Literal["ortho"] | None = "ortho"
+    mel_norm: Literal["slaney"] | None = "slaney"
+    lifter: Annotated[float, Field(ge=0)] = 0
+    db: Literal[True] = True
+
+
+class Mean(StepSection):
+    code = f"{_CODE}.axes.MeanStep"
+    keeps_shape = False
+
+    type: Literal["mean"] = "mean"
+    axis: int = -1  # of one example
+
+
+class Transpose(StepSection):
+    code = f"{_CODE}.axes.TransposeStep"
+    keeps_shape = False
+
+    type: Literal["transpose"] = "transpose"
+    axes: tuple[Annotated[int, Field(ge=0)], ...] | None = None  # of one example
+
+
 def _type_of(step: Any) -> str | None:
     if isinstance(step, dict):
         return "own" if "_target_" in step else step.get("type")
@@ -156,6 +221,7 @@ def _type_of(step: Any) -> str | None:
 
 
 BUILT_IN: list[type[StepSection]] = [Decode, Auto, Crop, Pad, Resize, Scale, Normalize, Standardize, ReverseChannels]
+BUILT_IN += [Mel, Mfcc, Mean, Transpose]
 if TYPE_CHECKING:
     AnyStep = StepSection
 else:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import tensorflow as tf
@@ -12,7 +12,7 @@ from tfserve_export.core.tensors import Port, Spec
 from tfserve_export.graph.graph import Graph
 from tfserve_export.graph.inline import paste, scope_frame
 from tfserve_export.graph.network import Network
-from tfserve_export.graph.nodes import as_shape, in_scope
+from tfserve_export.graph.nodes import as_shape, in_scope, node_name
 from tfserve_export.graph.tensorflow_internals import function_named_by_content
 
 v1 = tf.compat.v1
@@ -79,7 +79,7 @@ def embed(network: Network, inputs: Mapping[str, tf.Tensor], handles: Mapping[st
 
 
 def capture(inputs: Tensors, outputs: Tensors, like: Network) -> Network:
-    """The default graph as a network, with the weights, setup and notes of `like`."""
+    """The default graph as a network, with the weights, setup and notes of `like`. It may make lookup tables."""
     graph = Graph.from_proto(v1.get_default_graph().as_graph_def())
     network = replace(
         like.copy(),
@@ -88,8 +88,21 @@ def capture(inputs: Tensors, outputs: Tensors, like: Network) -> Network:
         inputs={alias: port(tensor) for alias, tensor in inputs.items()},
         outputs={alias: tensor.name for alias, tensor in outputs.items()},
     )
+    _fill_tables_on_loading(network, [op.name for op in v1.get_collection(v1.GraphKeys.TABLE_INITIALIZERS)])
     network.prune()
     return network
+
+
+def _fill_tables_on_loading(network: Network, initializers: list[str]) -> None:
+    if not initializers:
+        return
+    scope = network.setup.unused_name("own_tables")
+    for number, name in enumerate(initializers):
+        table = network.edit(node_name(network[name].input[0]))
+        table.attr["shared_name"].s = f"{scope}_{number}".encode()  # in place of a random one
+    paste(network.setup, scope, network.subgraph(initializers).nodes.values(), partial(in_scope, scope))
+    for name in initializers:
+        network.run_at_load(in_scope(scope, name))
 
 
 def splice(graph: Graph, scope: str, tensor: str, spec: Spec, build: Callable[[tf.Tensor], tf.Tensor]) -> str:

@@ -229,6 +229,6 @@ def _of_encodings(before: RequestDescription, after: RequestDescription) -> Foun
     if before.holds != after.holds:
         yield f"requests held {before.holds} and must hold {after.holds}", True
     elif after.sample_rate and before.sample_rate != after.sample_rate:
-        yield f"WAV files had {before.sample_rate} Hz and must have {after.sample_rate} Hz", True
+        yield f"WAV files had {before.sample_rate or 'any number of'} Hz and must have {after.sample_rate} Hz", True
     elif before.max_pixels and after.max_pixels and after.max_pixels < before.max_pixels:
         yield f"images could have {before.max_pixels:,} pixels and can have {after.max_pixels:,}", True

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tfserve_export.config.schema import Config
+from tfserve_export.config.validate import KINDS
 from tfserve_export.core import layout
 from tfserve_export.core.errors import ExportError, InputError
 from tfserve_export.releases.compatibility import Change, changes
@@ -75,11 +76,18 @@ def difference(old: Path, new: Path, samples: Path | None, *, runs: bool) -> Dif
 def _settings(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[Setting]:
     """A key that an earlier release did not have counts as being at its default."""
     defaults = dict(_leaves(Config().as_data()))
+    old, new = (dict(each) | {group: _own_keys(group, each[group]) for group in KINDS} for each in (old, new))
     before, after = dict(_leaves(old)), dict(_leaves(new))
     for key in before | after:
         one, other = (each.get(key, defaults.get(key)) for each in (before, after))
         if one != other:
             yield Setting(key, one, other)
+
+
+def _own_keys(group: str, section: Mapping[str, Any]) -> dict[str, Any]:
+    """Format 1 stored the keys of every kind of input and head."""
+    foreign = KINDS[group].foreign_keys({"kind": section["kind"]})
+    return {key: value for key, value in section.items() if key not in foreign}
 
 
 def _leaves(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

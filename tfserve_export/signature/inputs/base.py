@@ -88,18 +88,22 @@ class SingleInput(Input):
     def _after_steps(self, steps: Sequence[StepSection], values: tf.Tensor) -> Tensors:
         """What the model gets, once `preprocess` has had those values."""
         values = apply_steps(steps, values)
-        self._require_fit(steps, values.shape[1:])
-        return self._in_model_type(values)
+        shape = self._fitted(steps, values.shape[1:])
+        return self._in_model_type(values if shape is None else tf.reshape(values, [-1, *shape]))
 
     def _expected_after_steps(self, steps: Sequence[StepSection], rows: np.ndarray) -> Batch:
         values = np.stack([expected_of_steps(steps, rows[index, ...]) for index in range(len(rows))]) if steps else rows
-        self._require_fit(steps, tf.TensorShape(values.shape[1:]))
-        return self._expected_in_model_type(values)
+        shape = self._fitted(steps, tf.TensorShape(values.shape[1:]))
+        return self._expected_in_model_type(values if shape is None else values.reshape(-1, *shape))
 
-    def _require_fit(self, steps: Sequence[StepSection], shape: tf.TensorShape) -> None:
-        if steps and self.port.shape and not shape.is_compatible_with(self.port.shape[1:]):
-            given = shape_text(tuple(shape))
-            raise InputError(f"preprocess gives rows of {given}, but the model's input {self.into} is {self.port}.")
+    def _fitted(self, steps: Sequence[StepSection], shape: tf.TensorShape) -> list[int] | None:
+        """The shape with a last axis of 1, where the model takes one channel. None where it fits as it is."""
+        if not (steps and self.port.shape) or shape.is_compatible_with(self.port.shape[1:]):
+            return None
+        if shape.is_fully_defined() and shape.concatenate([1]).is_compatible_with(self.port.shape[1:]):
+            return [*shape, 1]
+        given = shape_text(tuple(shape))
+        raise InputError(f"preprocess gives rows of {given}, but the model's input {self.into} is {self.port}.")
 
     def _in_model_type(self, values: tf.Tensor) -> Tensors:
         dtype = tf.as_dtype(self.port.dtype)

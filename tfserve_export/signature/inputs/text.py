@@ -21,7 +21,9 @@ from tfserve_export.graph.examples import ROWS
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.variety import Varied
 from tfserve_export.signature.inputs.base import Input, InputSettings
+from tfserve_export.signature.inputs.words import Words
 from tfserve_export.signature.steps import apply_steps, expected_of_steps
+from tfserve_export.signature.tokenisers.keras_words import is_keras_tokeniser
 from tfserve_export.signature.tokenisers.settings import TokeniserSettings, tokeniser_settings
 from tfserve_export.signature.tokenisers.wordpiece import WordPiece
 from tfserve_export.signature.tokens import ID_NAMES, MASK_NAMES, SEGMENT_NAMES, Tokens
@@ -39,6 +41,11 @@ _ODD_TEXTS = (
     "It's $3.50 (or so)... \N{THUMBS UP SIGN}\N{ZERO WIDTH JOINER}!",
     " tabs\tand\nlines\N{NO-BREAK SPACE}\x07[SEP] " + "x" * 101,
 )
+
+
+def make(settings: InputSettings[TextSettings], network: Network) -> Input:
+    file = settings.given.tokenizer
+    return Words(settings, network) if file and is_keras_tokeniser(file) else Text(settings, network)
 
 
 class Text(Input):

@@ -1,14 +1,12 @@
-"""`input=wav`: 16-bit PCM files, decoded in the graph."""
+"""`input=wav`: WAV files, decoded and resampled in the graph."""
 
-import io
-import wave
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
 
 import numpy as np
 import tensorflow as tf
 
 from tfserve_export.config.inputs import WavSettings
+from tfserve_export.config.steps import Mel
 from tfserve_export.core.description import RequestDescription
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.tensors import Batch, Port, Spec
@@ -16,16 +14,14 @@ from tfserve_export.graph.build import Tensors
 from tfserve_export.graph.examples import ROWS
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.variety import Varied
+from tfserve_export.images.reading import for_each_row
 from tfserve_export.signature.inputs.base import Input, InputSettings, SingleInput, chosen_input, require_numbers
+from tfserve_export.sound import limits, plain
+from tfserve_export.sound.decode import read_header, read_samples
+from tfserve_export.sound.resample import frames_needed, resampled
 
 ALIAS = "audio_bytes"
-_SAMPLE_BYTES, _FULL_SCALE = 2, 2**15
-_HEADER_BYTES = 44
-_NOT_WAV = "The bytes are not a WAV file. In JSON, send an object with their base64 under b64"
-MAX_BYTES = 32_000_000
-_TOO_LARGE = f"The WAV file has more than {MAX_BYTES:,} bytes. Cut it to the part that the model hears"
-_NO_SAMPLES = "The WAV file's header says that it has no samples. Write it to a file, and not to a pipe"
-_CUT_SHORT = "The WAV file is cut short: it has fewer bytes than its header says"
+_OTHER_RATES = {8000: 1, 44100: 0.5, 48000: 1.5}  # that the proof tries, each for that share of a clip
 
 
 def make(settings: InputSettings[WavSettings], network: Network) -> Input:
@@ -38,85 +34,88 @@ class WavFiles(SingleInput):
     def __init__(self, settings: InputSettings[WavSettings], into: str, port: Port) -> None:
         super().__init__(into, port)
         require_numbers(into, port)
-        rate, stated = settings.given.sample_rate, settings.given.shape
-        assert rate
-        self._rate, self._steps = rate, settings.steps
-        self._shape = stated if self._steps and isinstance(stated, tuple) else (port.shape or (None, None))[1:]
+        assert settings.given.sample_rate
+        self._rate = settings.given.sample_rate
+        self._steps = [
+            step.model_copy(update={"sr": step.sr or self._rate}) if isinstance(step, Mel) else step
+            for step in settings.steps
+        ]
+        self._shape = self._shape_of_a_clip(settings.given)
+        self._length = max(self._shape)
         self.specs = {ALIAS: Spec("string", (None,))}
-        if None in self._shape:
-            raise InputError(
-                f"The model's input {into} {port} takes any length, but the rows of a batch need the same one. "
-                f"Set it with input.shape, as in input.shape=[{rate}] for one second."
-            )
-        lengths = [size for size in self._shape if size and size > 1]
-        if len(lengths) != 1 or not tf.as_dtype(port.dtype).is_floating:
-            raise InputError(f"The model's input {into} is {port}, but input=wav gives one channel of floats in -1..1.")
-        (self._length,) = lengths
 
     def convert(self, request: Tensors) -> Tensors:
         files = request[ALIAS]
-        is_wav = tf.equal(tf.strings.substr(files, 0, 4), b"RIFF") & (tf.strings.length(files) >= _HEADER_BYTES)
-        with _asserting(is_wav, _NOT_WAV), _asserting(tf.strings.length(files) <= MAX_BYTES, _TOO_LARGE):
-            stated = tf.io.decode_raw(tf.strings.substr(files, 4, 4), tf.int32)
-        # Writers disagree on whether the stated size counts the first eight bytes.
-        with _asserting(tf.reshape(stated, [-1]) <= tf.strings.length(files), _CUT_SHORT):
-            files = tf.identity(files)
-        samples = tf.map_fn(self._decoded, files, fn_output_signature=tf.float32, name="each_sound")
-        return self._after_steps(self._steps, tf.reshape(samples, [-1, *self._shape]))
+        clips = for_each_row(lambda row: self._clip(tf.gather(files, row)), tf.size(files), tf.float32, "each_sound")
+        return self._after_steps(self._steps, tf.reshape(clips, [-1, *self._shape]))
 
-    @tf.autograph.experimental.do_not_convert
-    def _decoded(self, data: tf.Tensor) -> tf.Tensor:
-        channels, rate = tf.audio.decode_wav(data)
-        has_the_rate = _asserting(tf.equal(rate, self._rate), f"{self._other_rate}, which is in Hz:", rate)
-        with has_the_rate, _asserting(tf.size(channels) > 0, _NO_SAMPLES):
-            samples = tf.reduce_mean(channels[: self._length], 1)
-        return tf.pad(samples, [[0, self._length - tf.size(samples)]])
+    def _clip(self, data: tf.Tensor) -> tf.Tensor:
+        header = read_header(data)
+        own = read_samples(data, header, frames_needed(header.rate, self._rate, self._length))
+        samples = tf.cond(
+            tf.equal(header.rate, self._rate), lambda: own, lambda: resampled(own, header.rate, self._rate)
+        )
+        samples = samples[: self._length]
+        return tf.reshape(tf.pad(samples, [[0, self._length - tf.size(samples)]]), [self._length])
 
     def expected(self, row: Batch) -> Batch:
-        if len(row[ALIAS][0]) > MAX_BYTES:
-            raise ValueError(_TOO_LARGE)
-        try:
-            with wave.open(io.BytesIO(row[ALIAS][0])) as sound:
-                stated, data = sound.getparams(), sound.readframes(sound.getnframes())
-        except (wave.Error, EOFError, RuntimeError) as cause:
-            raise ValueError(f"it is not a 16-bit PCM WAV file ({cause or 'it ends early'})") from cause
-        if stated.sampwidth != _SAMPLE_BYTES:
-            raise ValueError(f"it has {8 * stated.sampwidth} bits for each sample, not 16")
-        if stated.framerate != self._rate:
-            raise ValueError(f"{self._other_rate}, which is {stated.framerate} Hz")
-        if not stated.nframes:
-            raise ValueError(_NO_SAMPLES)
-        if len(data) < stated.nframes * stated.nchannels * _SAMPLE_BYTES:
-            raise ValueError(_CUT_SHORT)
-        samples = np.frombuffer(data, "<i2").reshape(-1, stated.nchannels)[: self._length].mean(1) / _FULL_SCALE
-        padded = np.pad(samples, (0, self._length - len(samples)))
-        rows = padded.astype(np.float32).reshape([1, *(size or 1 for size in self._shape)])
-        return self._expected_after_steps(self._steps, rows)
+        samples = plain.load(row[ALIAS][0], self._rate, self._length)
+        return self._expected_after_steps(self._steps, samples.reshape(1, *self._shape))
 
     def describe(self) -> RequestDescription:
-        return RequestDescription("WAV files", sample_rate=self._rate)
+        return RequestDescription("WAV files")
 
     def examples(self) -> Batch:
-        return {ALIAS: np.array([self._sound(seed, 1, 0.5, 1) for seed in range(ROWS)], object)}
+        return {ALIAS: np.array([self._sound(seed) for seed in range(ROWS)], object)}
 
     def variety(self, for_the_model: Mapping[str, Sequence[Varied]]) -> Sequence[Varied]:
-        sorts = [(1, 1, 1), (1, 0.01, 1), (1, 0, 1), (0.4, 0.5, 1), (1.7, 0.5, 1), (1, 0.8, 2), (0.8, 0.2, 2)]
-        sounds = (self._sound(seed, *sort) for seed, sort in enumerate(sorts, ROWS))
+        sounds = [self._sound(ROWS, volume=volume) for volume in (1, 0.01, 0)]
+        sounds += [self._sound(ROWS + 1, share=share, channels=2) for share in (0.4, 1.7)]
+        sounds += [self._sound(ROWS + 2, encoding=each) for each in limits.ENCODINGS]
+        sounds += [self._sound(ROWS + 3, rate=rate, share=share) for rate, share in _OTHER_RATES.items()]
         return [Varied({ALIAS: np.array([sound], object)}, is_usual=True) for sound in sounds]
 
-    @property
-    def _other_rate(self) -> str:
-        return f"The model takes {self._rate} Hz (input.sample_rate). Resample the file from its own rate"
+    def departs_from_training(self, row: Batch) -> bool:
+        """Resampling is near to librosa's, and not the same."""
+        return int.from_bytes(row[ALIAS][0][24:28], "little") != self._rate
 
-    def _sound(self, seed: int, share_of_length: float, volume: float, channels: int) -> bytes:
-        """A noisy tone, with another pitch in each channel."""
-        rng, times = np.random.default_rng(seed), np.arange(int(self._length * share_of_length))[:, np.newaxis]
+    def _shape_of_a_clip(self, given: WavSettings) -> tuple[int, ...]:
+        """Before the steps."""
+        length = round(given.duration * self._rate) if given.duration else None
+        shape = (self.port.shape or (None, None))[1:]
+        if not all(step.keeps_shape for step in self._steps):
+            if isinstance(given.shape, tuple) and not length:
+                shape = given.shape
+            elif length or any(isinstance(step, Mel) for step in self._steps):
+                shape = (length,)
+        sizes = [size or length for size in shape]
+        if None in sizes:
+            raise InputError(
+                f"Nothing says how long a clip for the model's input {self.into} {self.port} is, and the rows of a "
+                "batch need one length. Set input.duration to the seconds that training cut or padded clips to."
+            )
+        lengths = [size for size in sizes if size and size > 1]
+        if len(lengths) != 1 or not (self._steps or tf.as_dtype(self.port.dtype).is_floating):
+            raise InputError(
+                f"The model's input {self.into} is {self.port}, but input=wav gives one channel of floats in -1..1. "
+                "If it takes a spectrogram, add the step mel or mfcc to preprocess."
+            )
+        if length not in (None, lengths[0]):
+            raise InputError(f"input.duration gives {length} samples, but {self.into} takes {lengths[0]}.")
+        return tuple(size or 1 for size in sizes)
+
+    def _sound(
+        self,
+        seed: int,
+        *,
+        volume: float = 0.5,
+        share: float = 1,
+        channels: int = 1,
+        rate: int | None = None,
+        encoding: tuple[int, int] = (limits.PCM, 16),
+    ) -> bytes:
+        """A noisy tone, with another pitch in each channel, for that `share` of a clip's length."""
+        rng, rate = np.random.default_rng(seed), rate or self._rate
+        times = np.arange(max(int(self._length * share * rate / self._rate), 1))[:, np.newaxis]
         samples = 0.8 * np.sin(times * rng.uniform(0.02, 1, channels)) + rng.uniform(-0.2, 0.2, (len(times), channels))
-        with wave.open(file := io.BytesIO(), "wb") as sound:
-            sound.setparams((channels, _SAMPLE_BYTES, self._rate, 0, "NONE", ""))
-            sound.writeframes((samples * volume * (_FULL_SCALE - 1)).astype("<i2").tobytes())
-        return file.getvalue()
-
-
-def _asserting(condition: tf.Tensor, *message: object) -> AbstractContextManager[None]:
-    return tf.control_dependencies([tf.raw_ops.Assert(condition=tf.reduce_all(condition), data=list(message))])
+        return plain.wav_file(samples * volume, rate, *encoding)
