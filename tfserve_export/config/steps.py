@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import ConfigDict, Discriminator, Field, Tag, model_validator
 
-from tfserve_export.config.base import BareType, Count, Divisors, Numbers, Pair, Section, Side
+from tfserve_export.config.base import MAX_SIDE, BareType, Count, Divisors, Numbers, Pair, Section, Side
 
 # A step may enlarge an image to this many squares of the longer side of its size, so images up to 50:1 always pass.
 MAX_SQUARES = 50
+MAX_RESIZED_SIDE = 1_000_000  # for resizing as Pillow or OpenCV does, whose tables of weights grow with it
 _CODE = "tfserve_export.signature.steps"
+_Edge = Annotated[int, Field(ge=0, le=MAX_SIDE)]
 
 
 class StepSection(Section):
@@ -71,16 +73,21 @@ class Crop(Geometric):
 
     type: Literal["crop"] = "crop"
     fraction: Annotated[float, Field(gt=0, le=1)] | None = None
+    box: tuple[_Edge, _Edge, _Edge, _Edge] | None = None  # left, top, right and bottom, as Pillow has them
 
     @model_validator(mode="after")
     def _one_extent(self) -> Self:
         if self.size and self.fraction:
             raise ValueError("give size or fraction, not both")
+        if self.box and (self.size or self.fraction):
+            raise ValueError("give box without size or fraction")
+        if self.box and not (self.box[0] < self.box[2] and self.box[1] < self.box[3]):
+            raise ValueError("box is [left, top, right, bottom], with right beyond left and bottom beyond top")
         return self
 
     @property
     def needs_size(self) -> bool:
-        return not (self.size or self.fraction)
+        return not (self.size or self.fraction or self.box)
 
 
 class Pad(Geometric):
@@ -94,8 +101,8 @@ class Resize(Geometric):
     code = f"{_CODE}.resize.ResizeStep"
 
     type: Literal["resize"] = "resize"
-    convention: Literal["tf1", "align_corners", "half_pixel"]
-    method: Literal["bilinear", "nearest", "bicubic", "area"] = "bilinear"
+    convention: Literal["tf1", "align_corners", "half_pixel", "pillow", "opencv"]
+    method: Literal["bilinear", "nearest", "bicubic", "lanczos", "area"] = "bilinear"
     antialias: bool = False
     keep_aspect: Literal["cover", "fit"] | None = None
 
@@ -104,6 +111,19 @@ class Resize(Geometric):
         if self.antialias and self.convention != "half_pixel":
             raise ValueError("antialias needs convention: half_pixel")
         return self
+
+    @model_validator(mode="after")
+    def _method_is_the_conventions(self) -> Self:
+        if self.method == "lanczos" and not self.is_in_8_bits:
+            raise ValueError("method: lanczos needs convention: pillow or opencv")
+        if self.method == "area" and self.convention == "pillow":
+            raise ValueError("Pillow has no method: area. Choose nearest, bilinear, bicubic or lanczos")
+        return self
+
+    @property
+    def is_in_8_bits(self) -> bool:
+        """Whether it follows an image library, which takes and gives whole levels from 0 to 255."""
+        return self.convention in ("pillow", "opencv")
 
     @property
     def settles_size(self) -> bool:

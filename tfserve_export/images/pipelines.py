@@ -1,6 +1,6 @@
 """The ways in which images are commonly preprocessed, as choices that can be combined."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -13,13 +13,15 @@ from tfserve_export.core.paths import CONF
 Size = tuple[int, int]
 Steps = tuple[StepSection, ...]
 _USUAL_CROP = 0.875  # 224 of 256
-_RESIZES: list[dict[str, object]] = [
+_RESIZES: list[Mapping[str, object]] = [
     {"convention": "half_pixel"},
-    {"convention": "half_pixel", "antialias": True},  # as Pillow and torchvision
+    {"convention": "half_pixel", "antialias": True},
     {"convention": "half_pixel", "antialias": True, "method": "bicubic"},
-    {"convention": "half_pixel", "method": "nearest"},  # as Keras's load_img
+    {"convention": "half_pixel", "method": "nearest"},
     {"convention": "tf1"},
     {"convention": "align_corners"},
+    *({"convention": "pillow", "method": method} for method in ("nearest", "bilinear", "bicubic", "lanczos")),
+    *({"convention": "opencv", "method": method} for method in ("nearest", "bilinear", "bicubic", "lanczos", "area")),
 ]
 
 
@@ -74,8 +76,8 @@ class Pipeline:
         return [replace(self, geometry=framing) for framing in framings]
 
     def with_each_convention(self) -> list["Pipeline"]:
-        def resized(way: dict[str, object]) -> Steps:
-            plain = {"method": "bilinear", "antialias": False} | way
+        def resized(way: Mapping[str, object]) -> Steps:
+            plain = {"method": "bilinear", "antialias": False, **way}
             return tuple(step.model_copy(update=plain) if isinstance(step, Resize) else step for step in self.geometry)
 
         return [replace(self, geometry=resized(way)) for way in _RESIZES]

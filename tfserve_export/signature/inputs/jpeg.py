@@ -48,7 +48,10 @@ class ImageFiles(Pixels):
         self._alias = into if into.endswith("_bytes") else "image_bytes"
         self.specs = {self._alias: Spec("string", (None,))}
         decode = next((step for step in pipeline if isinstance(step, steps.Decode)), steps.Decode())
-        self._dct_method, self._max_pixels = DCT_METHODS[decode.dct], settings.given.max_pixels
+        # Whoever resizes with Pillow or OpenCV decodes with it too, and both use the accurate DCT.
+        follows_a_library = any(isinstance(step, steps.Resize) and step.is_in_8_bits for step in pipeline)
+        dct = "accurate" if follows_a_library and decode.dct == "default" else decode.dct
+        self._dct_method, self._max_pixels = DCT_METHODS[dct], settings.given.max_pixels
         self._orient, self._webp = decode.orient or settings.given.orient, settings.webp
         self._min_side = self._least_decoded_side() if settings.fast_decode else None
 

@@ -1,6 +1,7 @@
 """Pixels from 0 to 255, taken through the steps of `preprocess` and laid out as the model wants them."""
 
 from collections.abc import Mapping, Sequence
+from itertools import combinations
 
 import numpy as np
 import tensorflow as tf
@@ -90,6 +91,9 @@ class Pixels(SingleInput):
     def _example_size(self, row: int) -> tuple[int, int]:
         """Mixed sizes, where the pipeline takes them."""
         height, width = self.size or _SIZE_WHERE_ANY_WILL_DO
+        first = next((step for step in self._steps if isinstance(step, steps.Geometric)), None)
+        if isinstance(first, steps.Crop) and first.box:
+            return first.box[3] + 7 * row, first.box[2] + 12 * (row % 3)
         if any(map(settles_size, self._steps)):
             return height + 8 + 7 * row, width + 8 + 12 * (row % 3)
         return height, width
@@ -137,6 +141,12 @@ class Pixels(SingleInput):
             if isinstance(step, steps.Normalize) and not {len(step.mean), len(step.std)} <= {1, self.channels}:
                 each = f", or {self.channels}: one for each channel" if self.channels > 1 else ", as images are grey"
                 raise InputError(f"preprocess: the mean and the std of normalize need one value{each}.")
+        for earlier, step in combinations(self._steps, 2):
+            if isinstance(step, steps.Resize) and step.is_in_8_bits and (earlier.scales or earlier.type == "own"):
+                raise InputError(
+                    f"preprocess: resize with convention: {step.convention} works on whole levels from 0 to 255, "
+                    f"so put it before the step {earlier.type}. To resize floats, use convention: half_pixel."
+                )
         scaling = [step.type for step in self._steps if step.scales]
         if scaling and tf.as_dtype(self.port.dtype).is_integer:
             message = f"What {listing(scaling)} gives is rounded, since {self.into} takes {self.port.dtype}."
