@@ -94,7 +94,8 @@ def test_every_encoding_layout_and_rate_against_librosa(export):
     for rate in (4000, 11025, 44100, 48000):
         for data in (written(NOISE, rate), written(NOISE[:300], rate)):
             (found,), wanted = served(path, audio_bytes=[data])["y"], loaded(data, 900)
-            assert np.linalg.norm(found - wanted) < 0.005 * np.linalg.norm(wanted), rate
+            assert np.linalg.norm((found - wanted)[5:]) < 0.002 * np.linalg.norm(wanted), rate
+            np.testing.assert_allclose(found[:5], wanted[:5], atol=0.03)
 
 
 BANDS = {"n_fft": 256, "hop_length": 100, "n_mels": 20}

@@ -39,9 +39,7 @@ class KerasWords:
         self.ids = {word: number for word, number in index.items() if number < limit}  # of the words that it keeps
         self._unknown = index.get(self._own.oov_token, -1)
         if not self.ids or not self._own.split:
-            raise InputError(
-                f"input.tokenizer: {file} knows no words, or splits at nothing. Save it after fit_on_texts."
-            )
+            raise InputError(f"input.tokenizer: {file} knows no words. Save it after fit_on_texts.")
 
     @property
     def separator(self) -> str:
