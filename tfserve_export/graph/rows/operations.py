@@ -1,5 +1,6 @@
 """Run one op on marked values, and mark its results."""
 
+from tfserve_export.graph.rows import text
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
@@ -50,6 +51,12 @@ class Operations:
             return [Marked.unmarked(self._weights[resource_name(node)])]
         if op in ("Shape", "ShapeN", "Size", "VariableShape"):
             return self._measured(key, node, inputs)
+        if op in text.TOKENISERS:
+            return text.tokenised(node, inputs)
+        if op in text.NORMALISERS:
+            return text.normalised(node, inputs)
+        if op in text.HANDLES:
+            return [Marked.unmarked(np.zeros(()))]
         if op in LIST_OPS:
             return LIST_OPS[op](*inputs)
         if TABLE.fullmatch(op) or op.startswith(("LookupTableFind", "LookupTableSize")):

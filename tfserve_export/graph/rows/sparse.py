@@ -9,7 +9,7 @@ from tfserve_export.graph.rows.step import OpRun, Rule
 _DENSE_SHAPE = np.array(WHOLE_BATCH, np.int32)  # the number of rows, and the length of the longest
 # The results, by their names in the op's definition, that list entries.
 _LISTS = {"index", "indices", "values", "sparse_indices", "sparse_values", "output_indices", "output_values"}
-_LISTS |= {"reverse_index_map", "y", "idx", "outputs"}
+_LISTS |= {"reverse_index_map", "y", "idx", "outputs", "output_dense_values"}
 
 
 def lists_entries(step: OpRun) -> list[bool]:
@@ -136,6 +136,14 @@ def _ragged_to_dense(step: OpRun) -> list[np.ndarray] | None:
     return [compact(step.moved({1: values.full_marks, 2: default.full_marks})[0])]
 
 
+def _ragged_gather(step: OpRun) -> list[np.ndarray]:
+    """The new splits, and then the values, which only move."""
+    values, indices = step.inputs[-2:]
+    moved = step.moved({len(step.inputs) - 2: values.full_marks})[-1]
+    by_index = indices.all_marks & ~WHOLE_BATCH
+    return [*(_DENSE_SHAPE | by_index for _ in step.results[:-1]), compact(moved) | by_index]
+
+
 def _dense_counts(step: OpRun) -> list[np.ndarray] | None:
     ids, _, weights = step.inputs
     if ids.value.ndim != 2 or weights.value.size:
@@ -161,6 +169,7 @@ SPARSE: dict[str, Rule] = {
     "DenseBincount": _dense_counts,
     "DynamicPartition": _partition,
     "RaggedBincount": _ragged_counts,
+    "RaggedGather": _ragged_gather,
     "RaggedTensorToTensor": _ragged_to_dense,
     "SparseFillEmptyRows": _fill_empty_rows,
     "SparseReshape": _reshape,

@@ -44,8 +44,8 @@ class OpRun:
 def kernel_of(node: NodeDef) -> Kernel:
     """The node's op as a function of arrays. Their types need not be those that the node states."""
     definition = op_def(node.op)
-    if definition is None:
-        raise ValueError(f"{node.op} is no op")
+    if definition is None or not hasattr(tf.raw_ops, node.op):
+        raise ValueError("it is none of TensorFlow's own ops, and is not known to keep rows apart")
     arguments = definition.input_arg
     inferred = {name for each in arguments for name in (each.type_attr, each.number_attr, each.type_list_attr)}
     settings = [each for each in definition.attr if each.name not in inferred]

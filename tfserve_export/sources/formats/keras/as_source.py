@@ -1,5 +1,7 @@
 """Make a source of a model that is a Python object: its trace, its weights and its reference."""
 
+from tfserve_export.config.inputs import TextSettings
+from tfserve_export.sources.formats.keras.calls import task_caller
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -102,6 +104,8 @@ def as_source(
 
 
 def traced_model(model: Any, config: Mapping[str, Any], given: InputSection) -> Traced:
+    if not isinstance(given, TextSettings) and (task := task_caller(model)):  # input=text brings a tokeniser
+        return traced_by(task)
     # Only clients pad a tensor. Any other input makes whole rows itself, or has its padding proved harmless.
     takes_lengths = given.kind == "tensor" if given.lengths is None else given.lengths
     caller = keras_caller(model, config, stated_inputs(given), takes_lengths=takes_lengths)

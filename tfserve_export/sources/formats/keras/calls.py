@@ -110,6 +110,28 @@ def keras_caller(model: Any, config: Mapping[str, Any], given: Mapping[str, Spec
     )
 
 
+def task_caller(task: Any) -> Caller | None:
+    """For a KerasHub task, whose `predict` runs its preprocessor first. None for any other model."""
+    preprocessor = getattr(task, "preprocessor", None)
+    if preprocessor is None or not hasattr(task, "preprocess_samples"):
+        return None
+    if getattr(preprocessor, "tokenizer", None) is not None and len(task.inputs) > 1:
+        specs = {"text": Spec("string", (None,))}
+    elif getattr(preprocessor, "image_converter", None) is not None:
+        specs = {"images": Spec("float32", (None, None, None, task.inputs[0].shape[-1]))}
+    else:
+        raise InputError(
+            f"The model's {type(preprocessor).__name__} takes neither one text nor one image, so it cannot be served. "
+            "Save the model with preprocessor=None, and send what that would give."
+        )
+
+    def call(raw: tf.Tensor) -> Any:
+        prepared = task.preprocess_samples(raw)
+        return _predicted(task, prepared[0] if isinstance(prepared, tuple) else prepared)
+
+    return Caller(call, specs, task.layers, task.output_names, model_name=task.name, flatten=_flatten_of(task))
+
+
 def _predicted(model: Any, inputs: Any) -> Any:
     """What `predict` gives for one batch, which a model may define in a `predict_step` of its own."""
     if model.predict_step.__module__.partition(".")[0] in ("keras", "tf_keras"):
