@@ -1,8 +1,11 @@
 """Keras's Tokenizer, against tf_keras's own."""
 
 import json
+import pickle
+import shlex
 from pathlib import Path
 
+import joblib
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -13,7 +16,7 @@ from tf_keras.utils import pad_sequences
 
 from support import asked, random, save_model, served, v1
 from tfserve_export import CheckFailed, InputError
-from tfserve_export.signature.tokenisers.keras_words import KerasWords
+from tfserve_export.signature.tokenisers.keras_words import KerasWords, is_keras_tokeniser
 
 CORPUS = ["The film was fine, really: a well-made story.", "It wasn't dull; ΟΔΟΣ İyi café\\bar", "a|b the the"]
 TEXTS = ["A fine film, wasn't it?", "", "CAFÉ  unheard-of οδος", " ".join(CORPUS)]
@@ -79,3 +82,24 @@ def test_another_models_tokeniser_is_refused(export):
     fitted()
     with pytest.raises(InputError, match="the model's embedding has 5 rows"):
         export(embedding(table=TABLE[:5]), *TEXT)
+
+
+@pytest.mark.parametrize(
+    "save",
+    [
+        lambda tokeniser, file: file.write_bytes(pickle.dumps(tokeniser)),
+        lambda tokeniser, file: file.write_bytes(pickle.dumps(tokeniser, 0)),
+        lambda tokeniser, file: joblib.dump(tokeniser, file, compress=3),
+    ],
+)
+def test_a_pickled_one(save):
+    theirs = fitted(num_words=9, oov_token="?")
+    save(theirs, file := Path("tokenizer.pickle"))
+    assert is_keras_tokeniser(file)
+    assert KerasWords(file).tokenize(tf.constant(TEXTS)).to_list() == theirs.texts_to_sequences(TEXTS)
+
+
+def test_an_analyzer_is_refused_by_name():
+    Path("tokenizer.pickle").write_bytes(pickle.dumps(Tokenizer(analyzer=shlex.split)))
+    with pytest.raises(InputError, match=r"shlex\.split"):
+        KerasWords(Path("tokenizer.pickle"))

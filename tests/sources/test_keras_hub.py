@@ -26,10 +26,10 @@ def test_a_text_classifier_takes_text(export, hub):
 
 
 def test_an_image_classifier_resizes_and_scales(export, hub):
-    converter = hub.layers.VGGImageConverter(image_size=(8, 8), scale=1 / 255)
-    backbone = hub.models.VGGBackbone([1], [2], image_shape=(8, 8, 3))
-    preprocessor = hub.models.VGGImageClassifierPreprocessor(converter)
-    task = hub.models.VGGImageClassifier(backbone, 2, preprocessor, pooling="avg")
+    converter = hub.layers.ResNetImageConverter(image_size=(8, 8), scale=1 / 255)
+    backbone = hub.models.ResNetBackbone([64], [3], [64], [1], [1], "basic_block")
+    preprocessor = hub.models.ResNetImageClassifierPreprocessor(converter)
+    task = hub.models.ResNetImageClassifier(backbone, 2, preprocessor)
     keras.saving.save_model(task, "m.keras")
     images = np.random.default_rng(0).uniform(0, 255, (2, 12, 20, 3)).astype("float32")
     (found,) = served(export("source=m.keras", "model.code=[keras_hub]").path, images=images).values()

@@ -1,6 +1,5 @@
 """Run one op on marked values, and mark its results."""
 
-from tfserve_export.graph.rows import text
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
@@ -13,6 +12,7 @@ from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tfserve_export.graph.graph import PASS_THROUGH, Graph
 from tfserve_export.graph.network import resource_name
 from tfserve_export.graph.nodes import attr, make_node
+from tfserve_export.graph.rows import text
 from tfserve_export.graph.rows.dense import DENSE, ENTRY_BY_ENTRY
 from tfserve_export.graph.rows.lists import LIST_OPS
 from tfserve_export.graph.rows.marks import WHOLE_BATCH, Marked, mixes_rows, to_rank

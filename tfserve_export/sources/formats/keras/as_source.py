@@ -1,7 +1,5 @@
 """Make a source of a model that is a Python object: its trace, its weights and its reference."""
 
-from tfserve_export.config.inputs import TextSettings
-from tfserve_export.sources.formats.keras.calls import task_caller
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfserve_export.config.inputs import InputSection
+from tfserve_export.config.inputs import InputSection, TextSettings
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.phrases import listing
 from tfserve_export.core.tensors import Spec, as_array
@@ -17,7 +15,7 @@ from tfserve_export.graph.execute import reason
 from tfserve_export.graph.reference import Reference
 from tfserve_export.sources.formats.composite import taken_padded
 from tfserve_export.sources.formats.keras.averages import averages
-from tfserve_export.sources.formats.keras.calls import keras_caller, module_caller
+from tfserve_export.sources.formats.keras.calls import keras_caller, module_caller, task_caller
 from tfserve_export.sources.formats.keras.losses import losses_by_output
 from tfserve_export.sources.formats.keras.rebuild import library_of, raise_ours_behind
 from tfserve_export.sources.formats.keras.reference import KerasReference, keras_reference
