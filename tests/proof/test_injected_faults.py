@@ -421,7 +421,7 @@ def test_a_wrong_orientation_table_is_caught(export, monkeypatch, wrong):
     assert nothing_is_published()
 
 
-DETECTOR = "output.box_format=corners", "output.objectness=false", "output.activation=sigmoid"
+DETECTOR = "output.box_format=corners", "output.anchors=false", "output.objectness=false", "output.activation=sigmoid"
 HEADS = {
     "raw": [
         (raw.RawVector, 1, [], ["classify", "regress"]),

@@ -48,7 +48,7 @@ INPUTS = {
     "text": ((None, 6), {"input": {"vocab": "vocab.txt", "lowercase": True}}),
     "wav": ((None, 64), {"input": {"sample_rate": 8000}}),
 }
-DETECTOR = "k=3", "axis=last", "box_format=corners", "objectness=false", "activation=sigmoid"
+DETECTOR = "k=3", "axis=last", "box_format=corners", "anchors=false", "objectness=false", "activation=sigmoid"
 HEADS = {
     "raw": ((3,), ["labels.names=[a,b,c]"]),
     "top_k": ((3,), ["labels.names=[a,b,c]", "output.k=2"]),

@@ -91,6 +91,7 @@ def test_detection(export, form):
         return {"y": x * 1} if form == "packed" else {"where": boxes, "what": x[..., 4:]}
 
     output = {"kind": "detection", "k": 4, "activation": "sigmoid", "box_format": form.replace("packed", "corners")}
+    output["anchors"] = False
     truth = [{"class": "cat", "box": [20, 20, 30, 30]}, {"class": "dog", "box": [0, 0, 10, 10]}]
     samples = write_lines([{"x": ROW, "label": truth}, {"x": [ROW[3]] * 4, "label": []}])
     result = export(samples, source=model(build, 4, 7), output=output, labels=NAMES)
@@ -119,7 +120,13 @@ def test_logits_that_a_softmax_was_trained_on_get_one(export):
     detector = keras.Model(x, split)
     detector.compile("sgd", {"where": "huber", "what": keras.losses.CategoricalCrossentropy(from_logits=True)})
     detector.save("m.keras")
-    arguments = ["source=m.keras", "output=detection", "output.box_format=corners", "output.k=4"]
+    arguments = [
+        "source=m.keras",
+        "output=detection",
+        "output.box_format=corners",
+        "output.anchors=false",
+        "output.k=4",
+    ]
     assert asked(export, *arguments).keys() == {"output.background"}
     reply = served(export(*arguments, "output.background=last").path, x=[ROW])
     np.testing.assert_allclose(reply["scores"][0, 0], tf.nn.softmax([3.0, -9, -9])[0], atol=1e-6)
@@ -135,7 +142,7 @@ def test_a_column_of_objectness_is_asked_about(export):
 
 
 def test_a_detector_that_finds_nothing_is_asked_about(export):
-    output = {"kind": "detection", "activation": "sigmoid", "box_format": "corners"}
+    output = {"kind": "detection", "activation": "sigmoid", "box_format": "corners", "anchors": False}
     samples = write_lines([{"x": ROW, "label": [{"class": "fox", "box": [50, 50, 60, 60]}]}])
     recipe = {"source": model(lambda x: {"y": x * 1}, 4, 7), "output": output, "labels": NAMES}
     assert "none of 1 sample" in asked(export, samples, **recipe)["verify.accept.score"].seen

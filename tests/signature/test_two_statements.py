@@ -14,7 +14,13 @@ from tfserve_export.signature.heads.vector import VectorHead
 from tfserve_export.stages import plan
 
 NAMES = {"names": ["a", "b", "c"]}
-DETECTION = {"kind": "detection", "box_format": "center_size", "activation": "sigmoid", "objectness": True}
+DETECTION = {
+    "kind": "detection",
+    "box_format": "center_size",
+    "activation": "sigmoid",
+    "objectness": True,
+    "anchors": False,
+}
 HEADS = {
     "top_k": ([3], {"kind": "top_k"}, NAMES),
     "binary": ([1], {"kind": "binary"}, {"names": ["no", "yes"]}),

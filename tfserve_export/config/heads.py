@@ -4,10 +4,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
 
-from tfserve_export.config.base import Alias, Count, Fraction, LocalPath, Numbers, Section
+from tfserve_export.config.base import Alias, Count, Divisors, Fraction, LocalPath, Numbers, Section
 from tfserve_export.config.kinds import KindSection
 
 Axis = Literal["first", "last", "none"]  # after the batch axis
+Coordinates = Literal["model", "image"]
 _CODE = "tfserve_export.signature.heads"
 
 
@@ -123,6 +124,7 @@ class SegmentationSettings(ScoreSettings):
     kind: str = "segmentation"
     threshold: Fraction = 0.5
     axis: Axis | None = None
+    coordinates: Coordinates = "model"
 
 
 class DetectionSettings(RankingSettings):
@@ -136,3 +138,14 @@ class DetectionSettings(RankingSettings):
     background: bool | Literal["last"] | None = None
     objectness: bool | str | None = None
     axis: Axis | None = None
+    coordinates: Coordinates = "model"
+    box_order: Literal["xy", "yx"] | None = None
+    box_units: Literal["fractions", "pixels"] | None = None
+    anchors: Literal[False] | LocalPath | None = None
+    variances: Annotated[Divisors, Field(min_length=4, max_length=4)] | None = None
+
+    @model_validator(mode="after")
+    def _variances_scale_offsets(self) -> Self:
+        if self.variances and not self.anchors:
+            raise ValueError("output.variances needs a file in output.anchors")
+        return self

@@ -39,6 +39,12 @@ class Decoder:
         image.set_shape([None, None, self.channels or None])
         return image
 
+    def sides(self, data: tf.Tensor) -> tf.Tensor:
+        """The height and width as stored, from a JPEG's header or by decoding any other file."""
+        return tf.cond(
+            starts_with(data, JPEG_MAGIC), lambda: tf.io.extract_jpeg_shape(data)[:2], lambda: tf.shape(self(data))[:2]
+        )
+
     def _jpeg(self, data: tf.Tensor) -> tf.Tensor:
         height, width, depth = tf.unstack(tf.io.extract_jpeg_shape(data, tf.int64), 3)
 

@@ -47,10 +47,10 @@ class Candidate:
         """The written model against the source, in every signature."""
 
         def ask(key: str, request: Batch) -> Batch:
-            return self.interface.comparable(model.runner(key)(self.interface.feeds(key, request)))
+            return self.interface.comparable_in_batches(model.runner(key)(self.interface.feeds(key, request)))
 
         def expected(key: str, request: Batch, answers: Batch) -> Batch:
-            return self.interface.comparable(self.interface.expected(key, request, answers))
+            return self.interface.comparable_in_batches(self.interface.expected(key, request, answers))
 
         keys = self.interface.signature_keys
         claims = [Claim(key, partial(ask, key), partial(expected, key), self.interface.head.selects) for key in keys]

@@ -11,7 +11,7 @@ from tfserve_export.artefacts.base import Servable
 from tfserve_export.artefacts.savedmodel.api import to_examples
 from tfserve_export.core.description import OutputDescription, what_vectors_hold
 from tfserve_export.core.errors import InputError
-from tfserve_export.core.masks import with_masks_read
+from tfserve_export.core.masks import with_masks_on_a_grid, with_masks_read
 from tfserve_export.core.phrases import listing
 from tfserve_export.core.scores import Answer
 from tfserve_export.core.tensors import (
@@ -30,6 +30,7 @@ from tfserve_export.core.tensors import (
 from tfserve_export.graph.build import Tensors, capture, embed, flat_graph, op_name, placeholders, port
 from tfserve_export.graph.network import Network
 from tfserve_export.signature.heads.base import Head
+from tfserve_export.signature.placement import PLACEMENT
 from tfserve_export.signature.postprocess import Postprocess
 from tfserve_export.signature.request import Request
 from tfserve_export.signature.tokens import REAL, Tokens
@@ -76,6 +77,8 @@ class Interface:
                 lengths = dict.fromkeys(self._lengths, tf.reduce_sum(tf.cast(real, tf.int32), 1))
                 outputs = tokens.blanked(outputs, real) | lengths | {REAL: real}
             outputs = self.postprocess.apply(outputs)
+            if self.head.is_in_image:
+                outputs |= {PLACEMENT: request.placements(inputs)}
             for key in self.signature_keys:
                 reply = self._reply(key, inputs, outputs)
                 named = {alias: tf.identity(each, f"{op_name(key)}/{op_name(alias)}") for alias, each in reply.items()}
@@ -107,6 +110,8 @@ class Interface:
             real = tokens.expected_real(self.request.expected_together(each_row(request)))
             outputs |= dict.fromkeys(self._lengths, real.sum(1, dtype=np.int32)) | {REAL: real}
         outputs = self.postprocess.expected(outputs)
+        if self.head.is_in_image:
+            outputs |= {PLACEMENT: self.request.expected_placements(request)}
         if key == self.key:
             return self._named(request, outputs, self.head.expected_prediction(outputs))
         return (
@@ -133,6 +138,12 @@ class Interface:
 
     def comparable(self, reply: Batch) -> Batch:
         return with_masks_read(reply, [self.request.public(alias) for alias in self.head.masks])
+
+    def comparable_in_batches(self, reply: Batch) -> Batch:
+        """As `comparable`, with one shape for every row, though each mask may have its own image's size."""
+        if not self.head.is_in_image:
+            return self.comparable(reply)
+        return with_masks_on_a_grid(reply, [self.request.public(alias) for alias in self.head.masks])
 
     @property
     def _tokens(self) -> Tokens | None:
@@ -167,7 +178,7 @@ class Interface:
 
     def _named(self, request: Mapping[str, T], outputs: Mapping[str, T], from_head: Mapping[str, T]) -> dict[str, T]:
         """Predict's reply: the keys, the outputs that pass through and the head's own, under their public aliases."""
-        passed = {alias: each for alias, each in outputs.items() if alias not in (*self.head.consumed, REAL)}
+        passed = {alias: each for alias, each in outputs.items() if alias not in (*self.head.consumed, PLACEMENT, REAL)}
         if clash := passed.keys() & from_head.keys():
             raise InputError(
                 f"output={self.head.output.kind} writes {listing(clash)}, which the model also has. "

@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tfserve_export.config.heads import HeadSection
-from tfserve_export.config.steps import StepSection
+from tfserve_export.config.steps import Resize, StepSection
+from tfserve_export.core.errors import InputError
 from tfserve_export.core.tensors import Batch
 from tfserve_export.graph.build import Tensors, capture, embed, flat_graph, placeholders
 from tfserve_export.signature.heads.base import ModelOutputs
@@ -21,6 +22,8 @@ class Postprocess:
     @classmethod
     def before(cls, head: HeadSection, steps: Sequence[StepSection], outputs: ModelOutputs) -> "Postprocess":
         """Of several heads, the one that is scored gets the steps."""
+        if any(isinstance(step, Resize) and step.is_in_8_bits for step in steps):
+            raise InputError("postprocess: Pillow and OpenCV resize 8-bit pixels. Use convention: half_pixel.")
         (named, _), *_ = head.by_output()
         return cls(steps, outputs.chosen(named)) if steps else cls()
 

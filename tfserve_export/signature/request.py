@@ -5,15 +5,19 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TypeVar
 
+import numpy as np
+import tensorflow as tf
+
 from tfserve_export.config.schema import SignatureSection
 from tfserve_export.core.description import RequestDescription
 from tfserve_export.core.errors import InputError
-from tfserve_export.core.tensors import Batch, Port, Spec, joined, row_count
+from tfserve_export.core.tensors import Batch, Port, Spec, each_row, joined, row_count
 from tfserve_export.data.records import RecordReader
 from tfserve_export.graph.build import Tensors
 from tfserve_export.graph.variety import Varied
 from tfserve_export.signature.defaults import Defaults
 from tfserve_export.signature.inputs.base import Input
+from tfserve_export.signature.inputs.pixels import Pixels
 from tfserve_export.signature.inputs.tensor import OwnTensor
 from tfserve_export.signature.tokens import Tokens
 
@@ -78,6 +82,21 @@ class Request:
         own = self.defaults.expected(self._own(row))
         given = (each for each in self.inputs if each.specs.keys() <= own.keys())
         return {alias: values for each in given for alias, values in each.expected(own).items()}
+
+    def placements(self, request: Tensors) -> tf.Tensor:
+        return self.pixels().placements(self._own(request))
+
+    def expected_placements(self, request: Batch) -> np.ndarray:
+        return np.stack([self.pixels().expected_placement(self._own(row)) for row in each_row(request)])
+
+    def pixels(self) -> Pixels:
+        """The input, for a head that answers in the pixels of its images."""
+        if not isinstance(self.front, Pixels) or self.front.has_own_steps:
+            raise InputError(
+                "output.coordinates=image undoes the built-in steps of preprocess, so it needs images that go through "
+                "those alone. Use input=jpeg with a model that takes pixels, or output.coordinates=model."
+            )
+        return self.front
 
     def departs_from_training(self, row: Batch) -> bool:
         return bool(self.front and self.front.departs_from_training(self._own(row)))

@@ -69,6 +69,7 @@ class Head(ABC, Generic[Keys]):
 
     consumed: Sequence[str] = ()  # the model's outputs that it replaces; the others pass through
     masks: Sequence[str] = ()  # those of its own outputs that are PNGs of classes
+    is_in_image = False  # whether it answers in the sent image's pixels, and so finds PLACEMENT among the outputs
     selects = False  # whether it picks among values, so that a tie can move floats too
     tokens: Tokens | None = None  # set if it needs to know the real tokens, which it then finds under REAL
 

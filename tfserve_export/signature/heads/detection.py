@@ -16,8 +16,11 @@ from tfserve_export.core.tensors import Batch
 from tfserve_export.graph.build import Tensors
 from tfserve_export.signature.heads.base import Head, HeadSettings, ModelOutputs
 from tfserve_export.signature.heads.detector import BOX_COLUMNS, read_detector
+from tfserve_export.signature.heads.in_image import boxes_in_image, expected_box
+from tfserve_export.signature.placement import PLACEMENT
 
 DEFAULT_K = 100
+_MOST_GROWTH = 20.0  # the logarithm of a box's size over its anchor's, beyond which areas would overflow
 _ROUNDING = 2e-7  # of a probability in float32
 # For the proof: the matrix that takes a box in each format to its two corners, along one axis.
 _TO_CORNERS = {"corners": [[1, 0], [0, 1]], "center_size": [[1, 1], [-0.5, 0.5]], "corner_size": [[1, 1], [0, 1]]}
@@ -31,6 +34,8 @@ class Detection(Head[DetectionSettings]):
         self._detector = detector = read_detector(settings, outputs)
         self.consumed = [alias for alias in (detector.boxes, detector.scores, detector.objectness) if alias]
         self._k = self.output.k or DEFAULT_K
+        self.is_in_image = self.output.coordinates == "image"
+        self._units = {"x_first": self.output.box_order == "xy", "in_fractions": detector.box_reading.in_fractions}
         with still_open(detector.questions):
             self._require_labels_for(detector.classes)
         # Logits still differ where their sigmoids have all become 1, so boxes are ranked by them where they can be.
@@ -38,7 +43,8 @@ class Detection(Head[DetectionSettings]):
 
     def describe(self) -> dict[str, OutputDescription]:
         classes = OutputDescription("the classes of boxes", self.labels, self._detector.classes)
-        return {"classes": classes, "scores": OutputDescription("the scores of boxes")}
+        boxes = {"boxes": OutputDescription("boxes in the image's pixels")} if self.is_in_image else {}
+        return {**boxes, "classes": classes, "scores": OutputDescription("the scores of boxes")}
 
     def answer(self) -> Answer:
         beside = {name: name for name in ("classes", "scores", "count")}
@@ -75,6 +81,8 @@ class Detection(Head[DetectionSettings]):
         )
         is_used = tf.sequence_mask(count, self._k)
         ids = tf.where(is_used, tf.cast(ids, tf.int32) + (1 if background == 0 else 0), -1)
+        if self.is_in_image:
+            boxes = tf.where(is_used[..., tf.newaxis], boxes_in_image(boxes, outputs[PLACEMENT], **self._units), 0)
         return {
             "boxes": boxes,
             "classes": tf.gather(["", *self.labels], ids + 1) if self.labels else ids,
@@ -107,6 +115,12 @@ class Detection(Head[DetectionSettings]):
     def _corners(self, outputs: Tensors) -> tf.Tensor:
         boxes = self._by_box(outputs, self._detector.boxes)
         one, other = boxes[..., :2], boxes[..., 2:BOX_COLUMNS]
+        anchors = self._detector.box_reading.anchors
+        if anchors is not None:
+            shift, growth = tf.split(boxes[..., :BOX_COLUMNS] * self.output.variances, 2, -1)
+            centre = shift * anchors[:, 2:] + anchors[:, :2]
+            size = tf.exp(tf.minimum(growth, _MOST_GROWTH)) * anchors[:, 2:]
+            return tf.concat([centre - size / 2, centre + size / 2], -1)
         match self.output.box_format:
             case "center_size":
                 return tf.concat([one - other / 2, one + other / 2], -1)
@@ -125,6 +139,8 @@ class Detection(Head[DetectionSettings]):
             seed = zlib.crc32(outputs[self._detector.scores][row].tobytes())
             for place, (box, index) in enumerate(self._kept(corners[row], values[row], seed)):
                 boxes[row, place], ids[row, place] = corners[row, box], index
+                if self.is_in_image:
+                    boxes[row, place] = expected_box(corners[row, box], outputs[PLACEMENT][row], **self._units)
                 scores[row, place] = probabilities[row, box, index]
         names = np.array([*(name.encode() for name in self.labels), b""], object)
         classes = names[ids] if self.labels else ids
@@ -157,7 +173,13 @@ class Detection(Head[DetectionSettings]):
 
     def _expected_corners(self, outputs: Batch) -> np.ndarray:
         boxes = self._expected_by_box(outputs, self._detector.boxes)[..., :BOX_COLUMNS]
-        along_one_axis = np.array(_TO_CORNERS[self.output.box_format or "corners"], np.float32)
+        anchors, box_format = self._detector.box_reading.anchors, self.output.box_format or "corners"
+        if anchors is not None:
+            offsets, box_format = boxes * np.array(self.output.variances, np.float32), "center_size"
+            boxes = np.tile(anchors, (len(offsets), 1, 1))
+            boxes[..., :2] += offsets[..., :2] * anchors[:, 2:]
+            boxes[..., 2:] *= np.exp(offsets[..., 2:].clip(max=_MOST_GROWTH))
+        along_one_axis = np.array(_TO_CORNERS[box_format], np.float32)
         return boxes @ np.kron(along_one_axis, np.eye(2, dtype=np.float32))
 
     def _kept(self, boxes: np.ndarray, values: np.ndarray, seed: int) -> list[tuple[int, int]]:

@@ -18,21 +18,18 @@ from tfserve_export.graph.analysis.provenance import (
     holds_indices,
 )
 from tfserve_export.signature.heads.base import HeadSettings, ModelOutputs
+from tfserve_export.signature.heads.box_reading import BoxReading, read_boxes
 from tfserve_export.signature.meaning import Meaning, activation_for, meaning_of, sums_to_one
 
 BOX_COLUMNS = 4
 _SQUASHING = ("Sigmoid", "Softmax")
-_BOX_FORMATS = {
-    "corners": "two opposite corners",
-    "center_size": "the centre, then the size, as in YOLO and DETR",
-    "corner_size": "the first corner, then the size, as in COCO's files",
-}
 
 
 @dataclass(frozen=True)
 class Detector:
     boxes: str
     scores: str  # the same output as `boxes`, where one holds both
+    box_reading: BoxReading
     is_transposed: bool  # whether they are [rows, columns, boxes]
     objectness: str | None  # the output that holds it; in `scores`, it is the column before the classes
     classes: int  # with the background
@@ -60,8 +57,8 @@ class _DetectorReading:
 
     def detector(self) -> Detector:
         self._require_candidates()
-        if not self._stated.box_format:
-            self._ask("box_format", f"Nothing says what the four numbers of a box in {self._boxes} are.", _BOX_FORMATS)
+        boxes = read_boxes(self._settings, self._outputs, self._boxes, self._rows_of(self._boxes)[:, :BOX_COLUMNS])
+        self._questions += boxes.questions
         values = self._rows_of(self._scores)[:, BOX_COLUMNS if self._boxes == self._scores else 0 :]
         self._require_a_score_for_each_class(values)
         objectness = self._objectness(values)
@@ -79,6 +76,7 @@ class _DetectorReading:
         return Detector(
             boxes=self._boxes,
             scores=self._scores,
+            box_reading=boxes,
             is_transposed=self._is_transposed,
             objectness=objectness,
             classes=values.shape[1],

@@ -17,8 +17,11 @@ from tfserve_export.core.tensors import Batch
 from tfserve_export.core.tolerance import is_float
 from tfserve_export.graph.analysis.provenance import channel_axis, follows_from_indices, holds_indices
 from tfserve_export.graph.build import Tensors
+from tfserve_export.images.reading import for_each_row
 from tfserve_export.signature.heads.base import Head, HeadSettings, ModelOutputs
+from tfserve_export.signature.heads.in_image import expected_mask, mask_in_image
 from tfserve_export.signature.meaning import Meaning, meaning_of
+from tfserve_export.signature.placement import PLACEMENT
 
 MASK = "mask_bytes"
 _MOST_CLASSES = 2**16
@@ -58,6 +61,9 @@ class Segmentation(Head[SegmentationSettings]):
         # Without labels, nothing says how large a model's own class indices can be.
         is_narrow = first[self.of].dtype in (bool, np.uint8) or (self._classes or _MOST_CLASSES) <= 256
         self._dtype = "uint8" if is_narrow else "uint16"
+        self.is_in_image = self.output.coordinates == "image"
+        if self.is_in_image:
+            self._require_the_whole_input(outputs)
 
     def predict(self, outputs: Tensors) -> Tensors:
         x = outputs[self.of]
@@ -68,6 +74,12 @@ class Segmentation(Head[SegmentationSettings]):
         if self._meaning:
             x = self._meaning.probabilities(x) > self.output.threshold
         masks = tf.cast(x, self._dtype)[..., tf.newaxis]
+        if self.is_in_image:
+
+            def in_image(row: tf.Tensor) -> tf.Tensor:
+                return tf.io.encode_png(mask_in_image(tf.gather(masks, row), tf.gather(outputs[PLACEMENT], row)))
+
+            return {MASK: for_each_row(in_image, tf.shape(masks)[0], tf.string, name="each_mask")}
         encode = tf.autograph.experimental.do_not_convert(lambda mask: tf.io.encode_png(mask))
         return {MASK: tf.map_fn(encode, masks, fn_output_signature=tf.string, name="each_mask")}
 
@@ -76,11 +88,14 @@ class Segmentation(Head[SegmentationSettings]):
         if self._meaning:
             x = self._meaning.expected_probabilities(x) > self.output.threshold
         classes = x.argmax(-1) if self._depth > 1 else x.reshape(x.shape[:3])
-        masks = classes.astype(self._dtype)[..., np.newaxis]
+        masks = list(classes.astype(self._dtype)[..., np.newaxis])
+        if self.is_in_image:
+            masks = list(map(expected_mask, masks, outputs[PLACEMENT]))
         return {MASK: np.array([tf.io.encode_png(mask).numpy() for mask in masks], object)}
 
     def describe(self) -> dict[str, OutputDescription]:
-        return {MASK: OutputDescription("masks", self.labels, self._classes, self.output.threshold, is_mask=True)}
+        holds = "masks in the image's pixels" if self.is_in_image else "masks"
+        return {MASK: OutputDescription(holds, self.labels, self._classes, self.output.threshold, is_mask=True)}
 
     def answer(self) -> Answer:
         return Answer(MASK, "mask", self.labels, self._classes)
@@ -90,6 +105,17 @@ class Segmentation(Head[SegmentationSettings]):
 
     def questions(self) -> list[Question]:
         return self._meaning.questions(self.of, self.settings.section) if self._meaning else []
+
+    def _require_the_whole_input(self, outputs: ModelOutputs) -> None:
+        """A network without padding, as the first U-Net, gives a mask of its input's centre only."""
+        sides = self._shape[1:] if self._axis == 1 else self._shape[:2]
+        images = [shape for shape in outputs.input_shapes[0].values() if len(shape) in (3, 4)]
+        pairs = [pair for shape in images for pair in (shape[1:3], shape[-2:])]
+        if images and not any(all(map(_is_a_rescaling, pair, sides)) for pair in pairs):
+            raise InputError(
+                f"output.coordinates=image: the masks in {self.of} are {shape_text(sides)}, which is no whole multiple "
+                "or fraction of the model's input, so they may cover only part of it. Use output.coordinates=model."
+            )
 
     def _is_from_an_argmax(self, outputs: ModelOutputs) -> bool:
         network, tensor = outputs.network, outputs.network.outputs[self.of]
@@ -124,6 +150,12 @@ class Segmentation(Head[SegmentationSettings]):
         raise OpenQuestions(
             [self._question("axis", f"Either axis of {self.of} {shape} could hold the classes.", readings)]
         )
+
+
+def _is_a_rescaling(one: int, other: int) -> bool:
+    """By a whole factor, with the smaller side rounded either way."""
+    small, large = sorted((one, other))
+    return any(abs(large / factor - small) < 1 for factor in (large // small, large // small + 1))
 
 
 def _is_unlike_the_image(sides: Sequence[int], outputs: ModelOutputs, factor: float = _OTHER_PROPORTIONS) -> bool:

@@ -45,6 +45,7 @@ class SeveralHeads(Head):
         self._heads, self._main_name, self._main = heads, main, heads[main]
         self.consumed = [alias for head in heads.values() for alias in head.consumed]
         self.masks = [f"{name}_{alias}" for name, head in heads.items() for alias in head.masks]
+        self.is_in_image = any(head.is_in_image for head in heads.values())
         self.selects = any(head.selects for head in heads.values())
         self.tokens = next((head.tokens for head in heads.values() if head.tokens), None)
 

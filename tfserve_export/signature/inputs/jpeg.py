@@ -25,6 +25,7 @@ from tfserve_export.images.reading import for_each_row
 from tfserve_export.signature.inputs.base import Input, InputSettings, chosen_input
 from tfserve_export.signature.inputs.pixels import Pixels
 from tfserve_export.signature.inputs.upright import IMAGE_FILES, UprightFiles
+from tfserve_export.signature.placement import expected_placement, placements
 from tfserve_export.signature.steps import apply_steps
 from tfserve_export.signature.steps.sizes import settles_size
 
@@ -91,6 +92,16 @@ class ImageFiles(Pixels):
                 webp=self._webp,
             )
         )
+
+    def placements(self, request: Tensors) -> tf.Tensor:
+        files, decoder = request[self._alias], Decoder(self.channels, self._max_pixels, takes_webp=self._webp)
+        sides = for_each_row(lambda row: decoder.sides(tf.gather(files, row)), tf.size(files), tf.int32, "each_size")
+        orientations = orientation.of_each(files) if self._orient else tf.ones_like(files, tf.int64)
+        return placements(self._steps, tf.reshape(sides, [-1, 2]), tf.reshape(orientations, [-1]))
+
+    def expected_placement(self, row: Batch) -> np.ndarray:
+        (data,) = row[self._alias]
+        return expected_placement(self._steps, plain.size(data), plain.orientation(data) if self._orient else 1)
 
     def examples(self) -> Batch:
         rng = np.random.default_rng(0)

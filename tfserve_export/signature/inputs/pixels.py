@@ -20,6 +20,7 @@ from tfserve_export.graph.network import Network
 from tfserve_export.graph.strings import made_up_pixels
 from tfserve_export.graph.variety import Varied
 from tfserve_export.signature.inputs.base import SingleInput, require_numbers
+from tfserve_export.signature.placement import expected_placement, placements
 from tfserve_export.signature.steps import apply_steps, expected_of_steps
 from tfserve_export.signature.steps.sizes import settles_size, with_sizes
 
@@ -60,6 +61,18 @@ class Pixels(SingleInput):
 
     def expected(self, row: Batch) -> Batch:
         return self._expected_for(row[self.into][0])
+
+    @property
+    def has_own_steps(self) -> bool:
+        return any(isinstance(step, steps.Own) for step in self._steps)
+
+    def placements(self, request: Tensors) -> tf.Tensor:
+        """Where the model's pixels lie in each image that was sent."""
+        shape = tf.shape(request[self.into])
+        return placements(self._steps, tf.tile(shape[tf.newaxis, 1:3], [shape[0], 1]), tf.ones(shape[:1], tf.int32))
+
+    def expected_placement(self, row: Batch) -> np.ndarray:
+        return expected_placement(self._steps, row[self.into].shape[1:3], orientation=1)
 
     def describe(self) -> RequestDescription:
         return RequestDescription(is_scaled=not all(isinstance(step, steps.Geometric) for step in self._steps))
