@@ -126,3 +126,10 @@ def test_anchors_are_read_as_people_save_them(tmp_path, text):
     np.save(tmp_path / "a.npy", [[[0.5, 1, 2, 3], [4, 5, 6, 7]]])
     for name in ("a.csv", "a.npy"):
         assert read_anchors(tmp_path / name).tolist() == [[0.5, 1, 2, 3], [4, 5, 6, 7]]
+
+
+def test_one_of_several_heads_answers_in_the_pixels_of_a_tensor(export):
+    bright, _ = photos()
+    result = export(source=marker(), preprocess=LETTERBOX, output={"heads": {"y": MASKS}})
+    (mask,) = served(result.path, x=np.float32(255 * bright[None, ..., None].repeat(3, 3)))["y_mask_bytes"]
+    np.testing.assert_array_equal(Image.open(io.BytesIO(mask)), bright)

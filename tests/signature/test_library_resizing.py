@@ -1,6 +1,9 @@
 """Resizing as Pillow and OpenCV do it, and cropping by a box, against those libraries."""
 
+import base64
 import io
+import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -98,3 +101,16 @@ def test_an_image_beyond_a_limit_is_refused(step, sides, message):
     run = tf.function(lambda images: apply_steps([step], images), [spec], autograph=False)
     with pytest.raises(tf.errors.InvalidArgumentError, match=message):
         run(np.zeros((1, *sides, 1), np.uint8))
+
+
+def test_auto_finds_the_library_that_training_used(export):
+    rng, weights = np.random.default_rng(0), np.float32(np.random.default_rng(1).normal(size=(48, 1)))
+    with Path("samples.jsonl").open("w") as samples:
+        for _ in range(12):
+            image = Image.fromarray(rng.integers(0, 256, (9, 9, 3), np.uint8))
+            label = np.array(image.resize((4, 4), Image.Resampling.LANCZOS)).ravel() @ weights
+            file = {"b64": base64.b64encode(encoded(image, "PNG")).decode()}
+            print(json.dumps({"image_bytes": file, "label": label.item()}), file=samples)
+    source = save_frozen(lambda: tf.matmul(tf.reshape(v1.placeholder(tf.float32, [None, 4, 4, 3]), [-1, 48]), weights))
+    result = export("preprocess=auto", "output=regression", "verify.samples=samples.jsonl", source=source, input="jpeg")
+    assert result.metrics["mae"] < 0.01
