@@ -1,6 +1,9 @@
 from pathlib import Path
 
+import joblib
+import numpy as np
 import pytest
+from sklearn.preprocessing import LabelBinarizer, LabelEncoder, OneHotEncoder
 
 from tfserve_export import InputError
 from tfserve_export.config.heads import LabelsSection
@@ -87,3 +90,37 @@ def test_what_cannot_be_read_is_named(name, text, expected):
 def test_a_count_in_order_after_the_names_is_their_index():
     Path("a.txt").write_text("cat 1\ndog 2\n")
     assert read_labels(LabelsSection(file="a.txt")) == ("cat", "dog")
+
+
+@pytest.mark.parametrize(
+    ("saved", "names"),
+    [
+        (LabelEncoder().fit(["dog", "cat"]), ("cat", "dog")),
+        (LabelEncoder().fit([30, 4]), ("4", "30")),
+        (LabelBinarizer().fit([True, False]), ("False", "True")),
+        (OneHotEncoder().fit([["dog"], ["cat"]]), ("cat", "dog")),
+        (["dog", np.str_("cat")], ("dog", "cat")),
+        ({"dog": np.int64(1), "cat": np.int64(0)}, ("cat", "dog")),
+    ],
+)
+def test_labels_from_a_pickle(saved, names):
+    joblib.dump(saved, "labels.pkl")
+    assert read_labels(LabelsSection(file="labels.pkl")) == names
+
+
+@pytest.mark.parametrize(("saved", "words"), [({"cat", "dog"}, "no order"), (LabelEncoder(), "must be fitted")])
+def test_a_pickle_without_an_order_of_classes(saved, words):
+    joblib.dump(saved, "labels.pkl")
+    with pytest.raises(InputError, match=words):
+        read_labels(LabelsSection(file="labels.pkl"))
+
+
+@pytest.mark.parametrize("dtype", [str, object, bytes])
+def test_labels_from_an_array(dtype):
+    np.save("classes.npy", np.array(["dog", "cat"], dtype))
+    assert read_labels(LabelsSection(file="classes.npy")) == ("dog", "cat")
+
+
+def test_labels_from_the_configuration_of_a_hugging_face_model():
+    Path("config.json").write_text('{"dim": 768, "id2label": {"1": "POSITIVE", "0": "NEGATIVE"}}')
+    assert read_labels(LabelsSection(file="config.json")) == ("NEGATIVE", "POSITIVE")

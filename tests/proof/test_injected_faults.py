@@ -44,7 +44,7 @@ from tfserve_export.signature.heads import (
     several,
     top_k,
 )
-from tfserve_export.signature.inputs import dense, example_features, jpeg, pixels, tensor, text, wav
+from tfserve_export.signature.inputs import dense, example_features, jpeg, pixels, tensor, text, transformed, wav
 from tfserve_export.signature.steps.axes import MeanStep
 from tfserve_export.sources import load
 
@@ -351,6 +351,7 @@ INPUTS = {
     "tensor": [(tensor.OwnTensor, (None, 3), {}), (pixels.Pixels, (None, 4, 4, 3), SCALED)],
     "dense": [
         (dense.Features, (None, 3), {"input": {"mean": 2}}),
+        (transformed.TransformedTable, (None, 3), {"input": {"features": ["a"], "categories": {"b": ["x", "y"]}}}),
         (dense.OneValueEach, two_columns, {}),
         (example_features.ExampleFeatures, parsing, {}),
     ],

@@ -81,6 +81,16 @@ class RegressionSettings(ScoreSettings):
     kind: str = "regression"
     scale: Numbers = (1,)
     offset: Numbers = (0,)
+    transform: LocalPath | None = None
+    column: Annotated[int, Field(ge=0, strict=True)] | str | None = None
+
+    @model_validator(mode="after")
+    def _is_rescaled_once(self) -> Self:
+        if self.transform and (self.scale, self.offset) != ((1,), (0,)):
+            raise ValueError("output.transform takes the place of output.scale and output.offset. Leave those out")
+        if self.column is not None and not self.transform:
+            raise ValueError("output.column names a column of output.transform, which is not set")
+        return self
 
 
 class RawSettings(TopKSettings):

@@ -69,6 +69,24 @@ class DenseSettings(InputSection):
     features: Count | Annotated[tuple[Alias, ...], Field(min_length=1)] | None = None
     mean: Numbers | None = None
     scale: Divisors | None = None
+    transform: LocalPath | None = None
+    categories: dict[Alias, Annotated[tuple[bool | int | float | str, ...], Field(min_length=1)]] = {}
+    dummies: Literal["last", "in_place"] | None = None
+
+    @model_validator(mode="after")
+    def _is_scaled_once(self) -> Self:
+        if self.transform and (self.mean or self.scale):
+            raise ValueError("input.transform takes the place of input.mean and input.scale. Leave those out")
+        return self
+
+    @model_validator(mode="after")
+    def _plain_categories(self) -> Self:
+        for name, categories in self.categories.items():
+            if len({isinstance(each, str) for each in categories}) > 1:
+                raise ValueError(f"categories.{name} mixes text with other values: {list(categories)}. Quote each")
+            if len(set(categories)) < len(categories):
+                raise ValueError(f"categories.{name} has a category twice: {list(categories)}")
+        return self
 
     @model_validator(mode="after")
     def _distinct_features(self) -> Self:

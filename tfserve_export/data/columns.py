@@ -31,7 +31,7 @@ class Wanted:
     specs: Mapping[str, Spec]
     keys: Collection[str] = ()  # the inputs that get the row's number where a file has no value for them
     label_column: str = "label"
-    defaults: Mapping[str, object] = field(default_factory=dict)
+    defaults: Mapping[str, object] = field(default_factory=dict)  # None: a cell may be empty, but the column is needed
     features: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the names of a matrix's columns, if known
 
     @cached_property
@@ -60,10 +60,11 @@ class Columns:
         read_again: Callable[[], Iterable[Row]] = tuple,
     ) -> None:
         """A file with a schema says which of its columns hold `lists`. Text is read again for its decimal mark."""
-        specs, keys, label, optional = wanted.specs, wanted.keys, wanted.label_column, wanted.defaults
+        specs, keys, label = wanted.specs, wanted.keys, wanted.label_column
+        optional = {alias: value for alias, value in wanted.defaults.items() if value is not None}
         self._lists, self._features, self._has_header = lists, wanted.features, has_header
-        self._file, self._specs, self._optional = file, specs, optional
-        self.all_have_defaults = wanted.inputs.keys() <= optional.keys()
+        self._file, self._specs, self._defaults = file, specs, wanted.defaults
+        self.all_have_defaults = wanted.inputs.keys() <= wanted.defaults.keys()
         self._width = first.width
         self._read_again = read_again
         self.notation = Notation(first.delimiter, self._numeric_cells)
@@ -95,7 +96,9 @@ class Columns:
         values = {}
         for alias, columns in self.of.items():
             spec = self._specs[alias]
-            if alias in self._optional and all(row.cells[column].lower() in missing_words(spec) for column in columns):
+            if alias in self._defaults and all(row.cells[column].lower() in missing_words(spec) for column in columns):
+                if self._defaults[alias] is None:
+                    values[alias] = default_value(alias, None, spec)
                 continue
             shape = [-1 if size is None else size for size in (spec.shape or (None, None))[1:]]
             values[alias] = spec.array([self.cell(row.cells[column], column, alias) for column in columns]).reshape(
@@ -243,7 +246,9 @@ def missing_words(spec: Spec) -> tuple[str, ...]:
 
 
 def default_value(alias: str, value: object, spec: Spec) -> np.ndarray:
-    """One of `input.defaults`, in the type of its input."""
+    """One of `input.defaults`, in the type of its input. None gives the blank of that type."""
+    if value is None:
+        return spec.array(b"" if spec.dtype == "string" else np.nan)
     if spec.dtype == "string":
         if isinstance(value, bool):
             raise InputError(f"input.defaults.{alias}: YAML reads yes, no, on and off as booleans. Put it in quotes.")

@@ -1,4 +1,4 @@
-"""Class names, from the recipe or from a text, CSV or JSON file."""
+"""Class names, from the recipe or from a text, CSV, JSON, NumPy or pickle file."""
 
 import ast
 import json
@@ -11,6 +11,7 @@ from tfserve_export.config.heads import LabelsSection
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.paths import read_text
 from tfserve_export.core.phrases import listing
+from tfserve_export.data import pickles, saved_labels
 from tfserve_export.data.table import plain_name, read_rows
 
 MAX_BYTES = 100_000_000
@@ -42,6 +43,10 @@ def _read_file(file: Path, column: str | None) -> list[str]:
             names = _from_data(file, json.loads)
         case ".csv" | ".tsv" | ".xlsx":
             names = _from_table(file, column)
+        case ".npy":
+            names = _from_value(file, saved_labels.from_array_file(file))
+        case suffix if suffix in pickles.SUFFIXES:
+            names = _from_value(file, saved_labels.from_pickle(file))
         case _:
             names = _from_lines(file)
     if not names:
@@ -148,6 +153,12 @@ def _from_data(file: Path, parse: Callable[[str], Any]) -> list[str]:
         data = parse(read_text(file).strip())
     except (ValueError, SyntaxError, TypeError, RecursionError) as cause:
         raise InputError(f"labels.file: {file} is not a valid list or map: {cause}.") from cause
+    return _from_value(file, data)
+
+
+def _from_value(file: Path, data: Any) -> list[str]:
+    if isinstance(data, dict) and isinstance(data.get("id2label"), dict):  # Hugging Face's config.json
+        data = data["id2label"]
     if isinstance(data, list) and data and all(map(_is_numbered_pair, data)):
         pairs = (pair if type(pair[0]) is int else pair[::-1] for pair in data)
         return _by_index(file, [(index, name.strip()) for index, name in pairs])

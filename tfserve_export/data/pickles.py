@@ -45,8 +45,14 @@ def read_pickle(file: Path, allowed: Mapping[str, Any]) -> Any:
     """
     if not file.is_file():
         raise InputError(f"{file} is not a file.")
+    with file.open("rb") as stream:
+        return unpickle(stream.read(MAX_BYTES + 1), file, allowed)
+
+
+def unpickle(content: bytes, file: Path, allowed: Mapping[str, Any]) -> Any:
+    """The same for a pickle that is a part of that file."""
     try:
-        return _DataUnpickler(io.BytesIO(_content(file)), file, {**_ALWAYS, **allowed}).load()
+        return _DataUnpickler(io.BytesIO(_decompressed(content, file)), file, {**_ALWAYS, **allowed}).load()
     except InputError:
         raise
     except Exception as cause:  # a damaged pickle can fail in any way
@@ -55,9 +61,7 @@ def read_pickle(file: Path, allowed: Mapping[str, Any]) -> Any:
         ) from cause
 
 
-def _content(file: Path) -> bytes:
-    with file.open("rb") as stream:
-        content = stream.read(MAX_BYTES + 1)
+def _decompressed(content: bytes, file: Path) -> bytes:
     opener = next((each for magic, each in _OPENERS.items() if content.startswith(magic)), None)
     if content.startswith(_LZ4):
         raise InputError(f"{file} is compressed with LZ4, which is not read. Save it with compress=3, or without.")

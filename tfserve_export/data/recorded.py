@@ -110,7 +110,9 @@ def _from_document(where: str, document: Any, reader: RecordReader) -> Iterator[
         raise InputError(f'{where} must be an object with "inputs" and "outputs", each a value or an object by alias.')
     given = document["inputs"]
     if isinstance(given, dict):  # pandas writes a missing value as null, which input.defaults may fill
-        given = {alias: reader.defaults.get(alias) if value is None else value for alias, value in given.items()}
+        blanks = {alias: "" if reader.specs[alias].dtype == "string" else np.nan for alias in reader.defaults}
+        defaults = blanks | {alias: each for alias, each in reader.defaults.items() if each is not None}
+        given = {alias: defaults.get(alias) if value is None else value for alias, value in given.items()}
     inputs = _in_own_types(where, reply_arrays(given), reader)
     outputs = reply_arrays(document["outputs"])
     alone = reader.completed(Record(where, inputs), 0)

@@ -69,7 +69,7 @@ class RecordReader(Wanted):
         values = {alias: self.specs[alias].numbered([number])[0, ...] for alias in self.keys} | record.values
         for alias, spec in self.specs.items():
             wanted = spec.shape and spec.shape[1:]
-            if alias not in values and alias in self.defaults:
+            if alias not in values and self.defaults.get(alias) is not None:
                 sizes = [size or 1 for size in wanted or ()]
                 values[alias] = np.full(sizes, default_value(alias, self.defaults[alias], spec))
             if alias not in values:
@@ -129,7 +129,8 @@ class RecordReader(Wanted):
 
     def _array_values(self, row: Batch) -> Batch:
         def takes_default(alias: str) -> bool:
-            return alias in self.defaults and row[alias].dtype.kind == "f" and bool(np.isnan(row[alias]).all())
+            has_default = self.defaults.get(alias) is not None
+            return has_default and row[alias].dtype.kind == "f" and bool(np.isnan(row[alias]).all())
 
         return {alias: in_own_type(alias, row[alias], self.specs[alias]) for alias in row if not takes_default(alias)}
 
@@ -204,6 +205,9 @@ class RecordReader(Wanted):
             else:
                 specs = self.specs.items()
                 values = {alias: codec.to_array(given[alias], spec) for alias, spec in specs if alias in given}
+                for alias in instance.keys() - given.keys():
+                    if self.defaults[alias] is None:
+                        values[alias] = default_value(alias, None, self.specs[alias])
         except (codec.RequestError, InputError, ValueError, OSError) as cause:
             return Record(where, problem=str(cause).removesuffix("."))
         return _labelled(Record(where, values), instance.get(self.label_column))

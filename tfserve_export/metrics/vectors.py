@@ -1,5 +1,6 @@
 """The error of a value, and how well embeddings keep samples of one label together."""
 
+import json
 from collections import Counter
 from pathlib import Path
 
@@ -17,15 +18,35 @@ _AT_ONCE = 256
 
 
 class ValueScorer(Scorer):
+    """Where a row has several values, each counts the same."""
+
+    def __init__(self, answer: Answer, samples: Path) -> None:
+        super().__init__(answer, samples)
+        self._squares: list[float] = []
+
     def add(self, record: Record, reply: Batch) -> None:
         row = reply[self.answer.output].ravel()
-        if len(row) > 1 or record.number is None:
-            raise self.bad_label(record, "It takes one number, and a model with one output.")
-        self._merits.append(-abs(float(row[0]) - record.number))
+        label = _numbers(record)
+        if len(label) != len(row):
+            wish = "one number" if len(row) == 1 else f"a list of {len(row)} numbers, in brackets and with commas"
+            raise self.bad_label(record, f"It must be {wish}, as the model gives.")
+        errors = np.abs(row - label)
+        self._merits.append(-float(errors.mean()))
+        self._squares.append(float(np.mean(errors**2)))
 
     def metrics(self) -> dict[str, float]:
-        errors = -self.merits()
-        return {"mae": float(errors.mean()), "rmse": float(np.sqrt(np.mean(errors**2)))}
+        return {"mae": float(-self.merits().mean()), "rmse": float(np.sqrt(np.mean(self._squares)))}
+
+
+def _numbers(record: Record) -> np.ndarray:
+    """A label's number, or its list of them. Empty if it is neither."""
+    if record.number is not None:
+        return np.array([record.number])
+    try:
+        numbers = np.array(json.loads(record.label or ""), float).ravel()
+    except (ValueError, TypeError):
+        return np.empty(0)
+    return numbers if np.isfinite(numbers).all() else np.empty(0)
 
 
 class NeighbourScorer(Scorer):

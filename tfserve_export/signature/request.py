@@ -68,7 +68,7 @@ class Request:
         return replace(self.front.tokens, axes=self.token_axes) if self.front and self.front.tokens else None
 
     def reader(self, label_column: str) -> RecordReader:
-        return RecordReader(self.specs, self.keys, label_column, self._renamed(self.given_defaults))
+        return RecordReader(self.specs, self.keys, label_column, self._for_missing_values)
 
     def public(self, alias: str) -> str:
         return self.settings.aliases.get(alias, alias)
@@ -103,7 +103,7 @@ class Request:
 
     def describe(self) -> RequestDescription:
         own = self.front.describe() if self.front else RequestDescription()
-        return replace(own, defaults=self._renamed(self.given_defaults))
+        return replace(own, defaults=self._for_missing_values)
 
     def expected_together(self, rows: Sequence[Batch]) -> Batch:
         """What the model should get from those rows as one batch."""
@@ -143,6 +143,11 @@ class Request:
     def _own_tensors(self) -> list[OwnTensor]:
         filled = self.front.ports if self.front else {}
         return [OwnTensor(alias, port) for alias, port in self.ports.items() if alias not in filled]
+
+    @property
+    def _for_missing_values(self) -> dict[str, object]:
+        """None where the value is sent blank, for the input to deal with."""
+        return self._renamed({**dict.fromkeys(self.front.may_be_blank if self.front else ()), **self.given_defaults})
 
     @property
     def _keys(self) -> dict[str, Spec]:

@@ -37,6 +37,7 @@ class Input(ABC):
     """Turns some of a request's inputs into some of the model's."""
 
     specs: dict[str, Spec]  # the request's inputs that it takes
+    may_be_blank: Sequence[str] = ()  # those of them for which NaN or an empty string is a value like any other
     tokens: Tokens | None = None  # where it gives the model padded tokens
     longest: int | None = None  # where it pads to the longest row of a batch: the most tokens that a row can have
 

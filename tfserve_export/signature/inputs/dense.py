@@ -20,6 +20,7 @@ from tfserve_export.graph.variety import Varied
 from tfserve_export.signature.inputs.base import Input, InputSettings, SingleInput, chosen_input, require_numbers
 from tfserve_export.signature.inputs.example_features import ExampleFeatures
 from tfserve_export.signature.inputs.made_up import varied_rows
+from tfserve_export.signature.inputs.transformed import TransformedTable
 
 _HARMLESS_ROUNDING, _MOST_ROUNDING_IN_EXAMPLES = 1e-5, 1e-3  # of a feature, once it is scaled
 
@@ -27,6 +28,9 @@ _HARMLESS_ROUNDING, _MOST_ROUNDING_IN_EXAMPLES = 1e-5, 1e-3  # of a feature, onc
 def make(settings: InputSettings[DenseSettings], network: Network) -> Input:
     ports = network.batched_inputs()
     given, columns = settings.given, {alias: port for alias, port in ports.items() if port.shape == (None, 1)}
+    if given.transform or given.categories:
+        into = chosen_input(given, ports, least_rank=2)
+        return TransformedTable(settings, into, ports[into])
     is_scaled = bool(given.mean or given.scale or settings.steps)
     if not is_scaled and (parser := parser_of(network)):
         return ExampleFeatures(given, network, parsed_features(network, parser))
