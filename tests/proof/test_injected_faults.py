@@ -42,6 +42,7 @@ from tfserve_export.signature.heads import (
     regression,
     segmentation,
     several,
+    tagging,
     top_k,
 )
 from tfserve_export.signature.inputs import dense, example_features, jpeg, pixels, tensor, text, transformed, wav
@@ -423,6 +424,7 @@ def test_a_wrong_orientation_table_is_caught(export, monkeypatch, wrong):
 
 
 DETECTOR = "output.box_format=corners", "output.anchors=false", "output.objectness=false", "output.activation=sigmoid"
+TAGGER = "input=text", "input.tokenizer=vocab.txt", "labels.names=[O,B-A,I-A]", "output.given=logits"
 HEADS = {
     "raw": [
         (raw.RawVector, 1, [], ["classify", "regress"]),
@@ -434,6 +436,7 @@ HEADS = {
     "multi_label": [(multi_label.MultiLabel, 3, [], ["predict", "classify"])],
     "embedding": [(embedding.Embedding, (2, 3), ["output.pool=mean"], ["predict"])],
     "detection": [(detection.Detection, (9, 6), ["output.k=3", *DETECTOR], ["predict"])],
+    "tagging": [(tagging.Tagging, None, TAGGER, ["predict"])],
     "segmentation": [(segmentation.Segmentation, (4, 4, 3), ["output.axis=last"], ["predict"])],
 }
 HEADS["raw"].append((several.SeveralHeads, 1, ["output.heads.y=binary"], ["predict", "classify", "regress"]))
@@ -443,6 +446,11 @@ def giving(shape):
     return frozen(lambda x: tf.reshape(x @ random(3, np.prod(shape)), [-1, *np.atleast_1d(shape)]))()
 
 
+def tagger():
+    Path("vocab.txt").write_text("\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", *map(str, range(50))]))
+    return frozen(lambda ids: tf.gather(random(54, 3), ids), (None, 6), tf.int32)()
+
+
 def mirrored(method):
     return lambda self, outputs: method(self, {"y": outputs["y"][:, :, ::-1]})
 
@@ -450,7 +458,7 @@ def mirrored(method):
 @pytest.mark.parametrize("kind", sorted(options("output")))
 def test_a_wrong_head_is_caught_in_each_signature(export, monkeypatch, kind):
     for head_class, shape, arguments, methods in HEADS[kind]:
-        recipe = giving(shape) | {"signature": {"methods": methods}}
+        recipe = (giving(shape) if shape else tagger()) | {"signature": {"methods": methods}}
         spoil = mirrored if kind == "segmentation" else off_by_a_little
         for method in methods:
             key = "serving_default" if method == "predict" else method

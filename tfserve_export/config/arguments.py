@@ -14,7 +14,7 @@ from tfserve_export.core.paths import local_path
 from tfserve_export.core.phrases import did_you_mean
 
 PATH_KEYS = {
-    *("source", "export_dir", "labels.file", "model.architecture", "input.vocab"),
+    *("source", "export_dir", "labels.file", "model.architecture", "input.vocab", "input.tokenizer"),
     *("verify.samples", "verify.expected"),
 }
 TEXT_KEYS = PATH_KEYS | {"name", "labels.column", "verify.label_column", "target.version"}

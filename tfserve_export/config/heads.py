@@ -68,6 +68,12 @@ class MultiLabelSettings(RankingSettings):
     threshold: Fraction = 0.5
 
 
+class TaggingSettings(RankingSettings):
+    code = f"{_CODE}.tagging.Tagging"
+
+    kind: str = "tagging"
+
+
 class BinarySettings(ScoreSettings):
     code = f"{_CODE}.binary.Binary"
 

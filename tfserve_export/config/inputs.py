@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
 
-from tfserve_export.config.base import Alias, Count, Divisors, LocalPath, Numbers, Pair
+from tfserve_export.config.base import Alias, Count, Divisors, LocalPath, Numbers, Pair, Whole
 from tfserve_export.config.kinds import KindSection
 
 MAX_TOKENS = 65_536
@@ -118,9 +118,10 @@ class TextSettings(InputSection):
     truncating: Literal["pre", "post"] | None = None
     lowercase: bool | None = None
     strip_accents: bool | None = None
-    framing: Literal["bert", "mpnet", "start_end", "bos_eos", "none"] | None = None
+    framing: Literal["bert", "mpnet", "start_end", "bos_eos", "bos", "eos", "none"] | None = None
     max_tokens: Annotated[int, Field(ge=3, le=MAX_TOKENS, strict=True)] | None = None
     pad: Literal["longest", "max_tokens"] = "longest"
+    pad_id: Whole | None = None
 
     @model_validator(mode="after")
     def _has_a_vocabulary(self) -> Self:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 Activation = Literal["softmax", "sigmoid", "exp"]
-Reading = Literal["argmax", "first", "value", "label set", "neighbour", "mask", "boxes"]
+Reading = Literal["argmax", "first", "value", "label set", "neighbour", "mask", "boxes", "entities"]
 # The metrics that models are ranked by, with their names for people. All but the last run from 0 to the best, 1.
 MEASURES = {
     "accuracy": "accuracy",

@@ -6,6 +6,7 @@ from tfserve_export.core.scores import Answer, Reading
 from tfserve_export.metrics.base import Scorer
 from tfserve_export.metrics.boxes import BoxScorer
 from tfserve_export.metrics.classes import ClassScorer, LabelSetScorer
+from tfserve_export.metrics.entities import EntityScorer
 from tfserve_export.metrics.masks import MaskScorer
 from tfserve_export.metrics.vectors import NeighbourScorer, ValueScorer
 
@@ -17,6 +18,7 @@ _SCORERS: dict[Reading, type[Scorer]] = {
     "neighbour": NeighbourScorer,
     "mask": MaskScorer,
     "boxes": BoxScorer,
+    "entities": EntityScorer,
 }
 
 

@@ -33,7 +33,7 @@ from tfserve_export.signature.heads.base import Head
 from tfserve_export.signature.placement import PLACEMENT
 from tfserve_export.signature.postprocess import Postprocess
 from tfserve_export.signature.request import Request
-from tfserve_export.signature.tokens import REAL, Tokens
+from tfserve_export.signature.tokens import REAL, SPANS, Tokens
 
 T = TypeVar("T")
 _METHODS = {"classify": CLASSIFY, "regress": REGRESS}
@@ -76,6 +76,8 @@ class Interface:
                 real = tokens.real(converted)
                 lengths = dict.fromkeys(self._lengths, tf.reduce_sum(tf.cast(real, tf.int32), 1))
                 outputs = tokens.blanked(outputs, real) | lengths | {REAL: real}
+                if self.head.needs_spans:
+                    outputs[SPANS] = converted[SPANS]
             outputs = self.postprocess.apply(outputs)
             if self.head.is_in_image:
                 outputs |= {PLACEMENT: request.placements(inputs)}
@@ -109,6 +111,8 @@ class Interface:
         if tokens := self._tokens:
             real = tokens.expected_real(self.request.expected_together(each_row(request)))
             outputs |= dict.fromkeys(self._lengths, real.sum(1, dtype=np.int32)) | {REAL: real}
+            if self.head.needs_spans:
+                outputs[SPANS] = self.request.expected_spans(each_row(request), real.shape[1])
         outputs = self.postprocess.expected(outputs)
         if self.head.is_in_image:
             outputs |= {PLACEMENT: self.request.expected_placements(request)}
@@ -178,7 +182,8 @@ class Interface:
 
     def _named(self, request: Mapping[str, T], outputs: Mapping[str, T], from_head: Mapping[str, T]) -> dict[str, T]:
         """Predict's reply: the keys, the outputs that pass through and the head's own, under their public aliases."""
-        passed = {alias: each for alias, each in outputs.items() if alias not in (*self.head.consumed, PLACEMENT, REAL)}
+        for_the_head = *self.head.consumed, PLACEMENT, REAL, SPANS
+        passed = {alias: each for alias, each in outputs.items() if alias not in for_the_head}
         if clash := passed.keys() & from_head.keys():
             raise InputError(
                 f"output={self.head.output.kind} writes {listing(clash)}, which the model also has. "

@@ -109,6 +109,11 @@ class Request:
         """What the model should get from those rows as one batch."""
         return self.joined([self.expected(row) for row in rows])
 
+    def expected_spans(self, rows: Sequence[Batch], length: int) -> np.ndarray:
+        assert self.front
+        spans = (self.front.expected_spans(self.defaults.expected(self._own(row))) for row in rows)
+        return np.stack([np.pad(each, [(0, length - len(each)), (0, 0)]) for each in spans])
+
     def joined(self, model_inputs: Sequence[Batch]) -> Batch:
         if not (self.front and self.tokens):
             return joined(model_inputs)

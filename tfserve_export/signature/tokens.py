@@ -14,6 +14,10 @@ ID_NAMES = ("token_ids", "input_ids", "input_word_ids")
 MASK_NAMES = ("padding_mask", "attention_mask", "input_mask")
 SEGMENT_NAMES = ("segment_ids", "token_type_ids", "input_type_ids")
 REAL = "/real tokens"  # the key under which a head finds them, beside the model's outputs
+# The same for [rows, tokens, 3]: the character of the text at which each token starts, that before which it ends, and
+# its role. Padding and the tokens that a template adds are all zeros.
+SPANS = "/token spans"
+STARTS_A_WORD, CONTINUES_A_WORD = 1, 2
 
 
 @dataclass(frozen=True)
@@ -21,12 +25,16 @@ class Tokens:
     alias: str  # the model's input that tells
     padding: int = 0  # its value where a token is not real
     axes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)  # of each output that grows with our padding
+    most_with_spans: int | None = None  # where the input gives SPANS: the most tokens that a row can have
+    pads_only_the_end: bool = False  # whether a real token may have the value of padding, if another follows it
 
     def real(self, inputs: Tensors) -> tf.Tensor:
-        return tf.not_equal(inputs[self.alias], tf.cast(self.padding, inputs[self.alias].dtype))
+        differs = tf.not_equal(inputs[self.alias], tf.cast(self.padding, inputs[self.alias].dtype))
+        return tf.cumsum(tf.cast(differs, tf.int32), 1, reverse=True) > 0 if self.pads_only_the_end else differs
 
     def expected_real(self, inputs: Batch) -> np.ndarray:
-        return inputs[self.alias] != self.padding
+        differs = inputs[self.alias] != self.padding
+        return np.logical_or.accumulate(differs[:, ::-1], 1)[:, ::-1] if self.pads_only_the_end else differs
 
     def blanked(self, outputs: Tensors, real: tf.Tensor) -> Tensors:
         """With zeros for the padding, so that what a row gets does not depend on the other rows."""

@@ -72,6 +72,7 @@ class Head(ABC, Generic[Keys]):
     is_in_image = False  # whether it answers in the sent image's pixels, and so finds PLACEMENT among the outputs
     selects = False  # whether it picks among values, so that a tie can move floats too
     tokens: Tokens | None = None  # set if it needs to know the real tokens, which it then finds under REAL
+    needs_spans = False  # whether it also needs their places in the text, which it then finds under SPANS
 
     def __init__(self, settings: HeadSettings[Keys]) -> None:
         self.settings, self.output, self.labels = settings, settings.output, list(settings.labels)

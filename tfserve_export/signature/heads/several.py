@@ -47,6 +47,7 @@ class SeveralHeads(Head):
         self.masks = [f"{name}_{alias}" for name, head in heads.items() for alias in head.masks]
         self.is_in_image = any(head.is_in_image for head in heads.values())
         self.selects = any(head.selects for head in heads.values())
+        self.needs_spans = any(head.needs_spans for head in heads.values())
         self.tokens = next((head.tokens for head in heads.values() if head.tokens), None)
 
     def predict(self, outputs: Tensors) -> Tensors:

@@ -74,6 +74,10 @@ class Input(ABC):
         """Whether it treats that row differently from a training program on purpose, as with a photo on its side."""
         return False
 
+    def expected_spans(self, row: Batch) -> np.ndarray:
+        """Where its `tokens` have spans: those that `convert` should give under SPANS for one row, as [tokens, 3]."""
+        raise NotImplementedError
+
     def padded(self, model_inputs: Batch, length: int) -> Batch:
         """What `expected` gave for a row, as it is in a batch whose longest row has that length."""
         return model_inputs

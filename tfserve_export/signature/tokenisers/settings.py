@@ -88,18 +88,18 @@ def tokeniser_settings(given: TextSettings, vocabulary: Sequence[str]) -> tuple[
 
 
 def _own_settings(folder: Path, vocabulary: Sequence[str]) -> dict[str, Any]:
-    whole = _json_object(folder / "tokenizer.json")
+    whole = json_object(folder / "tokenizer.json")
     settings = _normaliser_settings(whole.get("normalizer") or {})
     for name in _OWN_FILES:
-        stated = _json_object(folder / name)
+        stated = json_object(folder / name)
         settings |= {key: each.get("content", each) if isinstance(each, dict) else each for key, each in stated.items()}
-    sentences = _json_object(folder / "sentence_bert_config.json")
+    sentences = json_object(folder / "sentence_bert_config.json")
     settings["max_seq_length"] = sentences.get("max_seq_length") or settings.get("max_seq_length")
     if sentences.get("do_lower_case") and settings.get("do_lower_case") is False:
         # This is a step before the tokeniser, which still treats accents as a cased one does.
         settings |= {"do_lower_case": True, "strip_accents": bool(settings.get("strip_accents"))}
     described = [*(whole.get("added_tokens") or ()), *(settings.get("added_tokens_decoder") or {}).values()]
-    added = {*_json_object(folder / "added_tokens.json"), *(each["content"] for each in described)}
+    added = {*json_object(folder / "added_tokens.json"), *(each["content"] for each in described)}
     if unlisted := sorted(added - set(vocabulary)):
         raise InputError(
             f"The tokeniser beside input.vocab has tokens that were added to its vocabulary: {listing(unlisted, 3)}. "
@@ -119,11 +119,11 @@ def _own_settings(folder: Path, vocabulary: Sequence[str]) -> dict[str, Any]:
     return {key: value for key, value in settings.items() if value is not None}
 
 
-def _json_object(file: Path) -> dict[str, Any]:
+def json_object(file: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(read_text(file))) if file.is_file() else {}
     except (ValueError, TypeError) as cause:
-        raise InputError(f"{file}, beside input.vocab, is not a JSON object: {cause}.") from cause
+        raise InputError(f"{file}, beside the tokeniser, is not a JSON object: {cause}.") from cause
 
 
 def _normaliser_settings(normaliser: Mapping[str, Any]) -> dict[str, Any]:
@@ -178,6 +178,8 @@ def _has_accents(word: str) -> bool:
 def _frame(
     given: TextSettings, own: Mapping[str, Any], vocabulary: Sequence[str], questions: list[Question]
 ) -> tuple[str, ...]:
+    if given.framing in ("bos", "eos"):
+        raise InputError(f"input.framing={given.framing} is for a SentencePiece model, not for a vocab.txt.")
     if given.framing:
         return FRAMINGS.get(given.framing, ())
     if "cls_token" in own and "sep_token" in own:

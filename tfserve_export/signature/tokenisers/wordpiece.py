@@ -12,6 +12,7 @@ from itertools import islice
 import tensorflow as tf
 
 from tfserve_export.core.extras import needs_extra
+from tfserve_export.signature.tokenisers.base import NOT_UTF8
 from tfserve_export.signature.tokenisers.settings import TokeniserSettings
 
 _LONGEST_WORD = 100  # characters; a longer one is unknown
@@ -26,7 +27,6 @@ _PUNCTUATION = r"[:punct:]\p{P}"
 _IDEOGRAPH_RANGES = "".join(rf"\x{{{low:X}}}-\x{{{high:X}}}" for low, high in _IDEOGRAPHS)
 # Stands for the mask token in the graph. It is white space, so none is left in a text by then, and it splits no word.
 _MASK_MARK = "\N{OGHAM SPACE MARK}"
-NOT_UTF8 = "The text is not valid UTF-8"
 
 
 class WordPiece:
