@@ -1,6 +1,7 @@
 """Write a commented recipe for a model to ./recipes."""
 
 import re
+from pathlib import Path
 
 from tfserve_export.cli.options import parser_for
 from tfserve_export.cli.terminal import command, load_tensorflow, say, section, show_json
@@ -25,12 +26,15 @@ def main(arguments: list[str]) -> int:
         recipe_for_code,
         starter_recipe,
     )
+    from tfserve_export.study.beside import noticed_beside
 
     path = source_path(options.path)
     try:
         found = inspect(path)
-        name, complete = _recipe_name(options.name or found.name), is_complete(found)
-        text = starter_recipe(found, options.path, name)
+        noticed = noticed_beside(_as_typed(options.path, path), found)
+        name = _recipe_name(options.name or found.name)
+        complete = is_complete(found) and all(each.is_chosen for each in noticed)
+        text = starter_recipe(found, options.path, name, noticed)
     except NeedsCode as needs:
         name, complete = _recipe_name(options.name or path.stem), False
         text = recipe_for_code(needs, options.path, name)
@@ -65,6 +69,11 @@ def _questions_about(recipe: str) -> list[Question]:
     except ExportError:  # the export will say it, once the user has had their turn at the recipe
         return []
     return []
+
+
+def _as_typed(typed: str, path: Path) -> Path:
+    """A relative path stays one, so that the recipe can move with the model."""
+    return Path(typed) if Path(typed).exists() else path
 
 
 def _recipe_name(wish: str) -> str:

@@ -7,21 +7,9 @@ from tfserve_export.core.phrases import shape_text, yaml_text
 from tfserve_export.core.questions import Question
 from tfserve_export.core.tensors import Port
 from tfserve_export.sources.formats.keras.screen import TO_FILL_IN, NeedsCode
+from tfserve_export.sources.inspect.advice import Noticed, advice, comment
 from tfserve_export.sources.inspect.candidates import aliases_for
 from tfserve_export.sources.inspect.inspection import Inspection
-
-_OPTIONS = """
-# Give what your own program answers, and the export is held to that from the raw request to the reply:
-# verify.expected: expected.npz # requests as in_<alias>, and replies as out_<alias>
-# verify.reference: app.predict # or your function from one request to its reply
-
-# Optional; docs/configuration.md has every key.
-# input: jpeg                # take encoded images; or dense, text, wav
-# preprocess: auto           # or a preset, or a list of steps: treat images as training did
-# output: {kind: top_k, k: 3}
-# labels: {file: labels.txt}
-# verify: {samples: test_images/, min_accuracy: 0.9}
-"""
 
 
 def is_complete(found: Inspection) -> bool:
@@ -29,19 +17,19 @@ def is_complete(found: Inspection) -> bool:
     return bool(found.signatures) or (len(found.outputs) == 1 and bool(found.needs[found.outputs[0].tensor]))
 
 
-def starter_recipe(found: Inspection, source: str, name: str) -> str:
+def starter_recipe(found: Inspection, source: str, name: str, noticed: Sequence[Noticed] = ()) -> str:
     lines = _heading(found.format, source, name)
     lines += _model(found) if found.nodes else _layers(found)
     if any(variable.shadow for variable in found.variables):
         lines += ["", "restore:", "  ema: auto # or require, for every moving average; or never"]
-    return "\n".join(lines) + "\n" + _OPTIONS
+    return "\n".join(lines) + "\n" + advice(found.inputs, found.outputs, noticed)
 
 
 def recipe_for_code(needs: NeedsCode, source: str, name: str) -> str:
     """Write a recipe with blanks for the Python that the file needs. None of what it stores is copied."""
     lines = [
         *_heading("Keras file", source, name),
-        _comment(f"Fill in each {TO_FILL_IN}, for: {', '.join(needs.layers)}"),
+        comment(f"Fill in each {TO_FILL_IN}, for: {', '.join(needs.layers)}"),
         "model:",
     ]
     if "code" in needs.recipe_keys:
@@ -49,20 +37,20 @@ def recipe_for_code(needs: NeedsCode, source: str, name: str) -> str:
     if "lambdas" in needs.recipe_keys:
         lines.append('  lambdas: # each as an expression, such as "x / 255", or an import path')
         lines += [f"    {yaml_text(layer)}: {yaml_text(TO_FILL_IN)}" for layer in needs.recipe_keys["lambdas"]]
-    return "\n".join(lines) + "\n" + _OPTIONS
+    return "\n".join(lines) + "\n" + advice([], [])
 
 
 def open_questions(questions: Sequence[Question]) -> str:
     """Write the questions as comments, for the end of a recipe."""
     lines = []
     for question in questions:
-        lines += ["", _comment(f"{question.seen} Uncomment the line that is true:")]
-        lines += [_comment(f"{each.replace('=', ': ', 1)} # {meaning}") for each, meaning in question.settings.items()]
+        lines += ["", comment(f"{question.seen} Uncomment the line that is true:")]
+        lines += [comment(f"{each.replace('=', ': ', 1)} # {meaning}") for each, meaning in question.settings.items()]
     return "".join(f"{line}\n" for line in lines)
 
 
 def _heading(kind: str, source: str, name: str) -> list[str]:
-    usage = _comment(f"A {kind}. Export it with: tfserve-export +recipe={name}")
+    usage = comment(f"A {kind}. Export it with: tfserve-export +recipe={name}")
     return ["# @package _global_", usage, f"source: {yaml_text(source)}", ""]
 
 
@@ -70,7 +58,7 @@ def _model(found: Inspection) -> list[str]:
     lines = ["model:"]
     if found.signatures:
         key, stated = next(iter(found.signatures.items()))
-        lines.append(f"  signature: {yaml_text(key)} {_comment('of: ' + ', '.join(found.signatures))}")
+        lines.append(f"  signature: {yaml_text(key)} {comment('of: ' + ', '.join(found.signatures))}")
         lines.append("  # To cut the graph elsewhere, name other tensors (for Keras, layers) here:")
         for side, named in stated.items():
             lines += [f"  # {side}:", *(f"  #   {_entry(alias, port)}" for alias, port in named.items())]
@@ -94,7 +82,7 @@ def _model(found: Inspection) -> list[str]:
 def _layers(found: Inspection) -> list[str]:
     return [
         "# The checkpoint has no graph, so describe the architecture. Its variables are:",
-        *(_comment(f"  {variable.name} {shape_text(variable.shape)}") for variable in found.variables[:200]),
+        *(comment(f"  {variable.name} {shape_text(variable.shape)}") for variable in found.variables[:200]),
         "# Also set input.shape, as in [28, 28, 1].",
         "# model:",
         "#   layers:",
@@ -106,7 +94,3 @@ def _layers(found: Inspection) -> list[str]:
 def _entry(alias: str, port: Port) -> str:
     is_plain = re.fullmatch(r"[a-z_]\w*", alias) and alias not in ("yes", "no", "on", "off", "true", "false", "null")
     return f"{alias if is_plain else yaml_text(alias)}: {yaml_text(port.tensor)} # {port}"
-
-
-def _comment(text: str) -> str:
-    return f"# {yaml_text(text)[1:-1]}"  # a line break in a model's own text must not end the comment
