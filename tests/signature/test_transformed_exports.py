@@ -1,6 +1,7 @@
 """Whole exports with `input.transform` and `output.transform`, and a wrong version of each transformer."""
 
 import json
+import re
 from pathlib import Path
 
 import joblib
@@ -8,14 +9,16 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
+import requests
 from sklearn import preprocessing as pre
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 
-from support import asked, random, rows, save_frozen, served, signature_of
-from tfserve_export import CheckFailed
+from support import ROOT, asked, random, rows, save_frozen, served, signature_of
+from support.preview import preview
+from tfserve_export import CheckFailed, InputError
 from tfserve_export.signature.transformers import composite, dummies, encoders, imputer, numeric
 from tfserve_export.signature.transformers.base import columns_of, matrix_of
 
@@ -136,3 +139,34 @@ def test_a_wrong_inverse_is_caught(export, monkeypatch):
     spoil(monkeypatch, numeric.Scaler, "undo")
     with pytest.raises(CheckFailed, match="serving_default is off"):
         export("output=regression", "output.transform=target.pkl", **linear(2)[0])
+
+
+def test_the_guide(cli):
+    guide = (ROOT / "docs/tables.md").read_text(encoding="utf-8")
+    exec(re.search(r"```python\n(.*?)```", guide, re.DOTALL)[1], {})
+    assert cli(*re.search(r"^tfserve-export (\+recipe.*)", guide, re.MULTILINE)[1].split())[0] == 0
+    body, address = re.search(r"curl -d '(.*)' http://localhost:8501(.*)", guide).groups()
+    with preview(Path("exports/table_classifier").absolute()) as server:
+        (reply,) = requests.post(server.rest + address, body).json()["predictions"]
+    assert reply["classes"] in (["leaves"], ["stays"])
+
+
+def test_columns_of_every_type_also_in_regress(export):
+    frame = pd.DataFrame(
+        {"rate": np.float32([0.1, 0.2]), "member": [True, False], "rooms": [1, 5], "plan": ["a", None]}
+    )
+    fitted = pre.OneHotEncoder(sparse_output=False).fit(frame)
+    joblib.dump(fitted, "fitted.pkl")
+    recipe, weights = linear(8, 1)
+    keys = ["input=dense", "input.transform=fitted.pkl", "output=regression", "signature.methods=[predict,regress]"]
+    result = export(*keys, **recipe)
+    types = {alias: dtype for alias, (dtype, _) in signature_of(result)[0].items()}
+    assert types == {"rate": "float32", "member": "bool", "rooms": "int64", "plan": "string"}
+    reply = served(result.path, **frame.fillna({"plan": ""}).to_dict("list"))
+    np.testing.assert_allclose(reply["prediction"], fitted.transform(frame) @ weights, atol=1e-5)
+
+
+def test_a_time_is_not_rounded_into_an_example(export):
+    joblib.dump(pre.StandardScaler().fit(FRAME[["time"]]), "fitted.pkl")
+    with pytest.raises(InputError, match=r"a tf\.Example holds float32"):
+        export("input=dense", "input.transform=fitted.pkl", "signature.methods=[predict,regress]", **linear(1, 1)[0])
