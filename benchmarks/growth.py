@@ -20,11 +20,11 @@ ROUNDS = 3
 
 
 def seconds_of(arguments: list[object]) -> float:
-    """For one command, with TensorFlow imported already."""
-    start = time.perf_counter()
+    """Of CPU time for one command, with TensorFlow imported already."""
+    start = time.process_time()
     with contextlib.redirect_stdout(io.StringIO()):
         assert command(list(map(str, arguments))) == 0
-    return time.perf_counter() - start
+    return time.process_time() - start
 
 
 def predict_on_named_features(folder: Path, size: int) -> float:
