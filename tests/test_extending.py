@@ -22,6 +22,14 @@ def with_squares(x):
     return tf.concat([x, x * x], 1)
 def mirrored(x):
     return x[:, :, ::-1]
+def middle(x):
+    return x[:, 2:6, 3:9]
+WEIGHTS, SHIFT = tf.Variable([1.0, 2, 3]), tf.constant(1.0)
+TABLE = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(["a"], [1.0]), 0.0)
+def weighted(x):
+    return x * WEIGHTS + SHIFT
+def looked_up(x):
+    return TABLE.lookup(x)
 def shouted(x):
     return tf.strings.upper(x)
 """
@@ -91,6 +99,57 @@ def test_an_input_and_a_head_are_exported_proved_and_compared(export):
     )
 
 
+def test_a_step_may_use_values_from_its_module(export):
+    result = export(source=linear(), preprocess=step("weighted"))
+    np.testing.assert_allclose(served(result.path, x=X)["y"], (X * [1, 2, 3] + 1) @ W, atol=1e-5)
+    with pytest.raises(InputError, match="Make the table inside it"):
+        export(source=result.config["source"], input={"dtype": "string"}, preprocess=step("looked_up"))
+
+
+def test_a_step_that_crops_gets_the_image_as_it_was_sent(export):
+    source = save_model(lambda: ({"x": (x := v1.placeholder(tf.float32, [None, 4, 6, 3]))}, {"y": x + 0}))
+    result = export("input=jpeg", source=source, preprocess=step("middle") + step("weighted"))
+    reply = served(result.path, image_bytes=[encoded(picture(20, 30), "PNG")])
+    np.testing.assert_array_equal(reply["y"][0], np.array(picture(20, 30))[2:6, 3:9] * [1, 2, 3] + 1)
+    with pytest.raises(InputError, match="no step of your own"):
+        export("input=jpeg", "optimize.fast_decode=true", source=source, preprocess=step("middle"))
+
+
+def test_a_window_is_normalised_by_channel(export):
+    source = save_model(lambda: ({"x": (x := v1.placeholder(tf.float32, [None, 4, 3]))}, {"y": x + 0}))
+    result = export(source=source, preprocess=[{"type": "normalize", "mean": [1, 2, 3]}])
+    np.testing.assert_allclose(served(result.path, x=[X])["y"][0], X - [1, 2, 3], atol=1e-6)
+
+
+def test_a_stored_configuration_keeps_the_type_of_a_request(export):
+    source = save_model(lambda: ({"x": (x := v1.placeholder(tf.float64, [None, 3]))}, {"y": x + 0}))
+    result = export(source=source, preprocess=[{"_target_": "tensorflow.abs"}])
+    assert export(**result.config).signatures == result.signatures
+
+
+def test_an_input_stands_beside_keys_and_other_inputs(export):
+    source = save_model(lambda: ({"x": (x := rows(3)), "z": (z := rows(3))}, {"y": x + z}))
+    result = export("signature.keys={key:string}", source=source, **INPUT)
+    assert served(result.path, line=["1|2|3"], z=[[1, 1, 1]], key=["a"])["y"].tolist() == [[2, 3, 4]]
+
+
+@pytest.mark.parametrize(
+    ("file", "good", "bad", "words"),
+    [
+        ("inputs.py", "def examples", "def exmaples", "abstract method"),
+        ("inputs.py", "to_number(cells)", "to_number(cells, tf.float64)", "gives x as float64"),
+        ("inputs.py", "to_number(cells)", "to_number(cells.numpy())", r"AttributeError at .*inputs.py:\d+"),
+        ("heads.py", "def predict", "def perdict", "abstract method"),
+        ("heads.py", "softmax(outputs[self.of])", "softmax(outputs[self.of].numpy())", r"at .*heads.py:\d+"),
+        ("heads.py", "return {", "return best, {", "must return a dict of tensors"),
+    ],
+)
+def test_a_slip_in_their_class_is_named(export, file, good, bad, words):
+    Path(file).write_text(Path(file).read_text().replace(good, bad))
+    with pytest.raises(InputError, match=words):
+        export(source=linear(), **INPUT, **HEAD)
+
+
 def test_a_head_from_their_own_config_folder(cli):
     Path("conf/output").mkdir(parents=True)
     Path("conf/output/unsure.yaml").write_text(yaml.safe_dump(HEAD["output"]))
@@ -104,6 +163,9 @@ def test_a_head_from_their_own_config_folder(cli):
         ("input=jpeg input.sample_rate=8000", "input.sample_rate is for input=wav, not for input=jpeg"),
         ("+recipe=cifar10_jpeg output=binary output.k=3", r"output.k is for output=.*, not for output=binary"),
         ("input.mean=2", "input.mean is for input=dense, not for input=tensor"),
+        ("output=binary output={k:2}", "output.k is for"),
+        ("output=top_k output.threshold=0.5", "output.threshold is for"),
+        ("output.heads.y=binary output.heads.y.k=2", "output.heads.y.k is for"),
         ("output=top_k output.kk=2", "Did you mean output.k"),
         ("output._target_=steps.log_scale", "should name a subclass of tfserve_export.extend.Head"),
         ("output._target_=heads.Unsure output.least=much", "output.least: should be a valid number"),
@@ -121,3 +183,16 @@ def test_a_recipes_head_and_input_can_be_switched():
     assert compose(["+recipe=cifar10_jpeg", "output=multi_label"]).output.k == 2
     switched = compose(["+recipe=cifar10_jpeg", "output=regression", "input=dense", "preprocess=none"])
     assert (switched.input.kind, switched.output.kind) == ("dense", "regression")
+    assert compose(["+recipe=cifar10_jpeg", "output={kind:binary}"]).output.kind == "binary"
+
+
+def test_a_named_head_can_be_switched():
+    Path("recipes").mkdir()
+    Path("recipes/base.yaml").write_text("output: {heads: {y: {kind: top_k, k: 2}}}")
+    Path("recipes/derived.yaml").write_text("defaults: [base]\noutput: {heads: {y: binary}}")
+    for arguments in (["+recipe=derived"], ["+recipe=base", "output.heads.y=binary"]):
+        assert compose(arguments, needs_source=False).output.heads["y"].kind == "binary"
+
+
+def test_an_interpolation_gets_the_default_of_a_kinds_key():
+    assert compose(["output=binary", "name='at_${output.threshold}'"], needs_source=False).name == "at_0.5"

@@ -15,15 +15,14 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from tfserve_export.config.arguments import for_hydra
-from tfserve_export.config.kinds import TARGET
 from tfserve_export.config.recipes import RecipeSearchPath, RecipeSource
 from tfserve_export.config.schema import Config
+from tfserve_export.config.switching import for_their_kinds
 from tfserve_export.config.validate import KINDS, validate
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.paths import CONF, local_path, place
 from tfserve_export.core.phrases import listing
 
-_IN_EVERY_STARTER_RECIPE = {"orient"}  # `init` of release a2db0a0 set it for every kind of input
 _PLUGIN_EXTRAS = {"hydra/launcher": ("joblib", "ray"), "hydra/sweeper": ("optuna",)}
 
 
@@ -50,24 +49,22 @@ def without_hydra(values: DictConfig) -> DictConfig:
 def to_config(values: DictConfig, run: Any, *, needs_source: bool = True) -> Config:
     """`run` is Hydra's own section, which knows the recipe and the arguments."""
     with _readable_errors():
-        plain: Any = OmegaConf.to_container(without_hydra(values), resolve=True, throw_on_missing=True)
-    for group in KINDS:
-        if isinstance(plain[group], dict):
-            plain[group] = _for_its_kind(group, plain[group], run.overrides.task)
+        arguments: Any = OmegaConf.to_container(run.overrides.task)  # with their interpolations as typed
+        plain = for_their_kinds(_resolved(without_hydra(values)), arguments)
     config, recipe = validate(plain, needs_source=needs_source), run.runtime.choices.get("recipe")
     if recipe and not config.name:
         return config.model_copy(update={"name": Path(recipe).name.removesuffix(".yaml")})
     return config
 
 
-def _for_its_kind(group: str, values: dict[str, Any], arguments: Sequence[str]) -> dict[str, Any]:
-    """Without what a recipe sets for its own input or head, where an argument chooses another."""
-    typed = {argument.lstrip("+").partition("=")[0] for argument in arguments}
-    is_switched = any(argument.startswith((f"{group}=", f"++{group}.{TARGET}=")) for argument in arguments)
-    foreign = KINDS[group].foreign_keys(values)
-    idle = foreign if is_switched else foreign & _IN_EVERY_STARTER_RECIPE
-    own = {key for key in idle if any(f"{each}.".startswith(f"{group}.{key}.") for each in typed)}
-    return {key: value for key, value in values.items() if key not in idle - own}
+def _resolved(values: DictConfig) -> Any:
+    """As plain data. An interpolation may name a key of a kind that nothing sets, and then gets its default."""
+    sections = [group for group in KINDS if isinstance(values[group], DictConfig)]
+    defaults = {group: KINDS[group].plain_defaults() for group in sections}
+    plain: Any = OmegaConf.to_container(OmegaConf.merge(defaults, values), resolve=True, throw_on_missing=True)
+    for group in sections:
+        plain[group] = {key: plain[group][key] for key in values[group]}
+    return plain
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, SerializeAsAny, model_validator
+from pydantic import BeforeValidator, Field, SerializeAsAny, field_serializer, model_validator
 
 from tfserve_export.config.base import Alias, Count, Divisors, LocalPath, Numbers, Pair, Whole
 from tfserve_export.config.kinds import KindSection
@@ -25,6 +25,11 @@ class InputSection(KindSection):
     lengths: bool | None = None
     defaults: dict[Alias, bool | int | float | str] = {}
     max_pixels: Count = 64_000_000  # a model may decode images by itself, whatever its other inputs are
+
+    @field_serializer("dtype")
+    def _dtype_if_stated(self, dtype: Any) -> Any:
+        """Stated, it is the type of a request before steps, so a stored configuration must not state it."""
+        return dtype if "dtype" in self.model_fields_set else None
 
     @property
     def example_shape(self) -> Any:

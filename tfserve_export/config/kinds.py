@@ -34,9 +34,25 @@ class KindSection(Section):
         return {kind: resolved(cls.group, target) for kind, target in _options(cls.group).items()}
 
     @classmethod
+    def is_built_in(cls, values: dict[str, Any]) -> bool:
+        return values.get(TARGET) in (None, *_options(cls.group).values())
+
+    @classmethod
+    def plain_defaults(cls) -> dict[str, Any]:
+        """Of the keys of every built-in kind, where the default is one value or a list."""
+        fields = {name: field for each in cls.built_in().values() for name, field in each.model_fields.items()}
+        return {name: field.default for name, field in fields.items() if not isinstance(field.default, dict | Section)}
+
+    @classmethod
+    def not_for(cls, kind: object, key: str, section: str) -> str:
+        owners = " or ".join(name for name, each in cls.built_in().items() if key in each.model_fields)
+        kind = kind or cls.model_fields["kind"].default
+        return f"{section}.{key} is for {cls.group}={owners}, not for {cls.group}={kind}"
+
+    @classmethod
     def chosen_by(cls, values: dict[str, Any]) -> type[Self]:
         target = values.get(TARGET)
-        if target is None or target in _options(cls.group).values():
+        if cls.is_built_in(values):
             kind = values.get("kind") or cls.model_fields["kind"].default
             if not isinstance(kind, str) or kind not in cls.built_in():
                 raise ValueError(f"kind should be one of {', '.join(cls.built_in())}; found {kind!r}")
@@ -58,7 +74,7 @@ class KindSection(Section):
         stated = {"kind": values} if isinstance(values, str) else values
         stated = {key: value for key, value in stated.items() if value is not None}
         settings = cls.chosen_by(stated)
-        if stated.get(TARGET) in (None, *_options(cls.group).values()):
+        if cls.is_built_in(stated):
             stated.pop(TARGET, None)
         else:
             stated["kind"] = stated[TARGET]
@@ -67,10 +83,7 @@ class KindSection(Section):
             if any(_is_unset(stated[key], each.model_fields[key].default) for each in owners.values()):
                 del stated[key]  # as in the whole configuration that a manifest stores
             elif owners:
-                kind = stated.get("kind", settings.model_fields["kind"].default)
-                raise ValueError(
-                    f"{cls.group}.{key} is for {cls.group}={' or '.join(owners)}, not for {cls.group}={kind}"
-                )
+                raise ValueError(cls.not_for(stated.get("kind"), key, cls.group))
         return settings.model_validate(stated)
 
     @classmethod

@@ -194,4 +194,8 @@ def _without_foreign_keys_of_bases(recipe: dict[str, Any], choices: dict[str, st
     chosen = {key.rpartition("/")[2]: value for entry in overridden for key, value in entry.items()} | choices
     for group in KINDS.keys() & chosen.keys():
         recipe[group] = dict.fromkeys(KINDS[group].foreign_keys({"kind": chosen[group]})) | recipe.get(group, {})
+    heads = recipe.get("output", {}).get("heads")
+    for name, head in heads.items() if isinstance(heads, dict) else ():
+        if isinstance(head, dict) and "kind" in head:
+            heads[name] = dict.fromkeys(KINDS["output"].foreign_keys(head)) | head
     return recipe

@@ -1,12 +1,14 @@
 """Every use of a private TensorFlow API, so that a new release of TensorFlow has one file to be checked against."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.framework.op_def_pb2 import OpDef
-from tensorflow.python.framework import op_def_registry
+from tensorflow.python.eager import context
+from tensorflow.python.framework import convert_to_constants, op_def_registry
 from tensorflow.python.framework.function import Defun
 
 
@@ -21,6 +23,16 @@ def function_named_by_content(body: Callable[[tf.Tensor], tf.Tensor], dtype: tf.
     Unlike a tf.function, it is named after its content: the same in every run, and never the name of a source's own.
     """
     return Defun(dtype, noinline=True)(body)
+
+
+def eager_mode() -> AbstractContextManager[None]:
+    """Leave the default graph for a while."""
+    return context.eager_mode()
+
+
+def with_variables_frozen(function: Any) -> Any:
+    """A concrete function like that one, with constants in place of what it captured."""
+    return convert_to_constants.convert_variables_to_constants_v2(function)
 
 
 def set_attribute(op: tf.Operation, key: str, value: AttrValue) -> None:

@@ -176,7 +176,7 @@ class Interface:
 
     def _reply(self, key: str, inputs: Tensors, outputs: Tensors) -> Tensors:
         if key == self.key:
-            return self._named(inputs, outputs, self.head.predict(outputs))
+            return self._named(inputs, outputs, self.head.in_reply(outputs))
         reply = self.head.classify(outputs) if key == "classify" else self.head.regress(outputs)
         return {alias: tf.cast(each, tf.float32) if each.dtype.is_floating else each for alias, each in reply.items()}
 

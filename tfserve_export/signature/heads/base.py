@@ -80,6 +80,10 @@ class Head(ABC, Generic[Keys]):
     @abstractmethod
     def predict(self, outputs: Tensors) -> Tensors: ...
 
+    def in_reply(self, outputs: Tensors) -> Tensors:
+        """What the export calls in place of `predict`, so that a head of the user's can be guarded."""
+        return self.predict(outputs)
+
     @abstractmethod
     def expected_prediction(self, outputs: Batch) -> Batch: ...
 

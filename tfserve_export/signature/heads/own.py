@@ -10,6 +10,7 @@ from tfserve_export.core.own_code import running
 from tfserve_export.core.tensors import Batch, as_array, each_row, joined
 from tfserve_export.graph.build import Tensors
 from tfserve_export.signature.heads.base import Head, HeadSettings, ModelOutputs
+from tfserve_export.signature.own_graph import called, require_tensors_by_alias
 
 
 class OwnHead(Head):
@@ -30,10 +31,16 @@ class OwnHead(Head):
     def predict(self, outputs: Tensors) -> Tensors:
         """From a batch of the model's outputs to a batch of replies, each by alias."""
 
+    def in_reply(self, outputs: Tensors) -> Tensors:
+        what = f"The head {self.output.kind}"
+        reply = called(what, self.predict, outputs)
+        require_tensors_by_alias(what, reply)
+        return reply
+
     def expected_prediction(self, outputs: Batch) -> Batch:
         """What the reply should be. Unless a subclass states that in NumPy, it is `predict` run eagerly, row by row."""
         with running(f"The head {self.output.kind}"):
-            replies = [self.predict(tf.nest.map_structure(tf.constant, row)) for row in each_row(outputs)]
+            replies = [self.in_reply(tf.nest.map_structure(tf.constant, row)) for row in each_row(outputs)]
             return joined([{alias: as_array(each.numpy()) for alias, each in reply.items()} for reply in replies])
 
     def describe(self) -> dict[str, OutputDescription]:

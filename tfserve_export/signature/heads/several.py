@@ -51,7 +51,7 @@ class SeveralHeads(Head):
         self.tokens = next((head.tokens for head in heads.values() if head.tokens), None)
 
     def predict(self, outputs: Tensors) -> Tensors:
-        replies = {name: head.predict(outputs) for name, head in self._heads.items()}
+        replies = {name: head.in_reply(outputs) for name, head in self._heads.items()}
         return {f"{name}_{alias}": each for name, reply in replies.items() for alias, each in reply.items()}
 
     def expected_prediction(self, outputs: Batch) -> Batch:

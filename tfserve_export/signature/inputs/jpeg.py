@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import cycle
 
@@ -29,6 +30,7 @@ from tfserve_export.signature.placement import expected_placement, placements
 from tfserve_export.signature.steps import apply_steps
 from tfserve_export.signature.steps.sizes import settles_size
 
+_ODD_SIZE = 1031, 1049
 _FORMATS = [("JPEG", "RGB"), ("PNG", "RGB"), ("JPEG", "RGB"), ("JPEG", "L"), ("BMP", "RGB"), ("GIF", "P")]
 
 
@@ -40,11 +42,25 @@ def make(settings: InputSettings[JpegSettings], network: Network) -> Input | Non
     return ImageFiles(settings, into, network)
 
 
+def _after_own_sizing(pipeline: Sequence[steps.StepSection]) -> int:
+    """Where the resize goes that a recipe leaves out. A step of the user's that crops or resizes comes first."""
+    return max((index + 1 for index, step in enumerate(pipeline) if _changes_size(step)), default=0)
+
+
+def _changes_size(step: steps.StepSection) -> bool:
+    if not isinstance(step, steps.Own):
+        return False
+    for channels in (3, 1, 4):
+        with suppress(InputError):  # it may take only images with other channels, or of the model's size
+            return apply_steps([step], tf.ones([1, *_ODD_SIZE, channels])).shape[1:3] != _ODD_SIZE
+    return False
+
+
 class ImageFiles(Pixels):
     def __init__(self, settings: InputSettings[JpegSettings], into: str, network: Network) -> None:
         pipeline = list(settings.steps)
         if not any(isinstance(step, steps.Geometric) for step in pipeline):
-            pipeline.insert(0, steps.Resize(convention="half_pixel"))
+            pipeline.insert(_after_own_sizing(pipeline), steps.Resize(convention="half_pixel"))
         super().__init__(settings.given, pipeline, into, network)
         self._alias = into if into.endswith("_bytes") else "image_bytes"
         self.specs = {self._alias: Spec("string", (None,))}
@@ -127,10 +143,13 @@ class ImageFiles(Pixels):
     def _least_decoded_side(self) -> int:
         """How small an image may be decoded: no step may count pixels before the resize."""
         fraction = 1.0
-        for step in (step for step in self._steps if isinstance(step, steps.Geometric)):
+        for step in (step for step in self._steps if isinstance(step, steps.Geometric | steps.Own)):
             if isinstance(step, steps.Resize) and step.size:
                 return math.ceil(max(step.size) / fraction)
             if not isinstance(step, steps.Crop) or not step.fraction:
                 break
             fraction *= step.fraction
-        raise InputError("optimize.fast_decode needs a resize in preprocess, with no crop or pad to a size before it.")
+        raise InputError(
+            "optimize.fast_decode needs a resize in preprocess, with no crop or pad to a size before it, "
+            "and no step of your own."
+        )

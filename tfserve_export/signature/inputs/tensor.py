@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import tensorflow as tf
 
 from tfserve_export.config.inputs import TensorSettings
-from tfserve_export.config.steps import StepSection
+from tfserve_export.config.steps import Normalize, StepSection
 from tfserve_export.core.description import RequestDescription
 from tfserve_export.core.tensors import Batch, Port, Spec, over_json
 from tfserve_export.graph.build import Tensors
@@ -23,7 +23,10 @@ def make(settings: InputSettings[TensorSettings], network: Network) -> Input | N
     given, steps = settings.given, settings.steps
     has_image_steps = any(step.is_for_images for step in steps)
     into = chosen_input(given, ports, least_rank=3)
-    may_be_pixels = len(ports[into].shape or (None,) * 4) in (3, 4) and all(step.keeps_shape for step in steps)
+    rank = len(ports[into].shape or (None,) * 4)
+    has_channels = any(isinstance(step, Normalize) and len(step.mean + step.std) > 2 for step in steps)
+    is_like_an_image = rank == 4 or (rank == 3 and not has_channels)  # a window of [steps, channels] is no grey image
+    may_be_pixels = is_like_an_image and all(step.keeps_shape for step in steps)
     if has_image_steps or given.image_size or may_be_pixels:
         return Pixels(given, steps, into, network)
     return SteppedTensor(given, steps, into, ports[into])

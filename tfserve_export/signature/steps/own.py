@@ -5,8 +5,9 @@ import tensorflow as tf
 
 from tfserve_export.config import steps
 from tfserve_export.core.errors import InputError
-from tfserve_export.core.own_code import resolved, running
+from tfserve_export.core.own_code import resolved
 from tfserve_export.core.tensors import as_array
+from tfserve_export.signature.own_graph import called
 from tfserve_export.signature.steps.base import Step
 
 
@@ -16,8 +17,8 @@ class OwnFunction(Step[steps.Own]):
         function = resolved("The step's _target_", target)
         if batch.dtype == tf.uint8 and batch.shape.rank == 4:  # pixels, which its eager run gets as floats
             batch = tf.cast(batch, tf.float32)
-        with running(f"The step {target}"):
-            result = function(batch, **self.settings.model_extra or {})
+        arguments = self.settings.model_extra or {}
+        result = called(f"The step {target}", lambda values: function(values, **arguments), batch)
         if not isinstance(result, tf.Tensor) or result.shape.rank == 0:
             raise InputError(f"The step {target} must return one tensor with a row for each row, not {result!r:.80}.")
         return result
