@@ -22,6 +22,15 @@ def with_squares(x):
     return tf.concat([x, x * x], 1)
 def mirrored(x):
     return x[:, :, ::-1]
+def damped(x):
+    return tf.where(tf.reduce_max(x) > 1e6, x / 1e6, x)
+def with_new_variable(x):
+    return x * tf.Variable(2.0)
+def patched(x):
+    return tf.where(x == -999, 0.0, x)
+def flagged(x, by_operator=False):
+    table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(["a"], [1.0]), 0.0)
+    return tf.where(tf.reduce_any(x == "all" if by_operator else tf.equal(x, "all")), 2.0, table.lookup(x))
 def middle(x):
     return x[:, 2:6, 3:9]
 WEIGHTS, SHIFT = tf.Variable([1.0, 2, 3]), tf.constant(1.0)
@@ -99,9 +108,29 @@ def test_an_input_and_a_head_are_exported_proved_and_compared(export):
     )
 
 
+@pytest.mark.parametrize("key", ["preprocess", "postprocess"])
+def test_a_step_that_mixes_only_unusual_rows_runs_row_by_row(export, key):
+    result = export(source=linear(np.eye(3, dtype="float32")), **{key: step("damped")})
+    np.testing.assert_allclose(served(result.path, x=[[1, 2, 3], [0, 0, 4e6]])["y"], [[1, 2, 3], [0, 0, 4]])
+
+
+def test_a_step_with_a_table_runs_row_by_row(export):
+    result = export(source=linear(np.eye(2, dtype="float32")), input={"dtype": "string"}, preprocess=step("flagged"))
+    assert served(result.path, x=[["a", "b"], ["all", "b"]])["y"].tolist() == [[1, 0], [2, 2]]
+    with pytest.raises(InputError, match="must write == as"):
+        export(**result.config | {"preprocess": [{"_target_": "steps.flagged", "by_operator": True}]})
+
+
+def test_the_equality_operator_compares_values(export):
+    result = export(source=linear(np.eye(2, dtype="float32")), preprocess=step("patched"))
+    assert served(result.path, x=[[-999, 5]])["y"].tolist() == [[0, 5]]
+
+
 def test_a_step_may_use_values_from_its_module(export):
     result = export(source=linear(), preprocess=step("weighted"))
     np.testing.assert_allclose(served(result.path, x=X)["y"], (X * [1, 2, 3] + 1) @ W, atol=1e-5)
+    with pytest.raises(InputError, match="singleton"):
+        export(source=result.config["source"], preprocess=step("with_new_variable"))
     with pytest.raises(InputError, match="Make the table inside it"):
         export(source=result.config["source"], input={"dtype": "string"}, preprocess=step("looked_up"))
 

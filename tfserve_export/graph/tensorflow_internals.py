@@ -1,7 +1,7 @@
 """Every use of a private TensorFlow API, so that a new release of TensorFlow has one file to be checked against."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import tensorflow as tf
@@ -25,9 +25,11 @@ def function_named_by_content(body: Callable[[tf.Tensor], tf.Tensor], dtype: tf.
     return Defun(dtype, noinline=True)(body)
 
 
-def eager_mode() -> AbstractContextManager[None]:
-    """Leave the default graph for a while."""
-    return context.eager_mode()
+@contextmanager
+def eager_mode() -> Iterator[None]:
+    """Leave the default graph for a while. Another stands in for it, as even an eager table joins a collection."""
+    with tf.Graph().as_default(), context.eager_mode():
+        yield
 
 
 def with_variables_frozen(function: Any) -> Any:

@@ -19,8 +19,8 @@ from tfserve_export.graph.network import Network
 from tfserve_export.graph.variety import Varied
 from tfserve_export.signature.inputs.base import Input, InputSettings, SingleInput, chosen_input, require_numbers
 from tfserve_export.signature.inputs.example_features import ExampleFeatures
-from tfserve_export.signature.inputs.made_up import varied_rows
 from tfserve_export.signature.inputs.transformed import TransformedTable
+from tfserve_export.signature.made_up import varied_rows
 
 _HARMLESS_ROUNDING, _MOST_ROUNDING_IN_EXAMPLES = 1e-5, 1e-3  # of a feature, once it is scaled
 

@@ -15,7 +15,7 @@ from tfserve_export.graph.build import Tensors
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.variety import Varied
 from tfserve_export.signature.inputs.base import Input, InputSettings
-from tfserve_export.signature.inputs.made_up import varied_rows
+from tfserve_export.signature.made_up import varied_rows
 from tfserve_export.signature.own_graph import called, require_tensors_by_alias
 
 

@@ -12,8 +12,8 @@ from tfserve_export.graph.build import Tensors
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.variety import Varied
 from tfserve_export.signature.inputs.base import Input, InputSettings, SingleInput, chosen_input
-from tfserve_export.signature.inputs.made_up import plain_rows, varied_rows
 from tfserve_export.signature.inputs.pixels import Pixels
+from tfserve_export.signature.made_up import plain_rows, varied_rows
 
 
 def make(settings: InputSettings[TensorSettings], network: Network) -> Input | None:
