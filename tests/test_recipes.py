@@ -25,6 +25,7 @@ from tfserve_export.artefacts.manifest import read_manifest
 
 def test_every_shipped_recipe_is_exported(shipped):
     on_hub_models = {"text_embedding", "imagenet_classifier"}  # in test_hub_models.py
+    on_hub_models |= {"text_classifier", "reranker", "tagger"}  # in test_text_models.py
     on_tables = {"table_classifier"}  # in signature/test_transformed_exports.py
     assert {file.stem for file in (ROOT / "recipes").rglob("*.yaml")} == shipped.keys() | on_hub_models | on_tables
 

@@ -67,6 +67,17 @@ def test_words_take_the_tag_of_their_first_token_and_join_into_entities(export, 
     assert [entities(reply, row) for row in range(len(ENTITIES))] == list(ENTITIES.values())
 
 
+def test_a_folder_from_save_pretrained_needs_no_other_key(export, tagger):
+    Path("ner/saved_model").mkdir(parents=True)
+    Path(tagger[0].removeprefix("source=")).rename("ner/saved_model/1")
+    Path("vocab.txt").rename("ner/vocab.txt")
+    Path("ner/tokenizer_config.json").write_text(json.dumps({"do_lower_case": True, "model_max_length": 16}))
+    Path("ner/config.json").write_text(json.dumps({"id2label": dict(enumerate(TAGS))}))
+    Path("ner/tf_model.h5").write_bytes(b"")
+    reply = served(export("+recipe=tagger", "source=ner", "output.given=logits").path, text=list(ENTITIES))
+    assert [entities(reply, row) for row in range(len(ENTITIES))] == list(ENTITIES.values())
+
+
 def test_labelled_samples_are_scored_by_whole_entities(export, tagger):
     labelled = {
         "Ada Lovelace in York": [{"class": "PER", "start": 0, "end": 12}, {"class": "LOC", "start": 16, "end": 19}],

@@ -10,6 +10,7 @@ from tfserve_export.config.base import Alias, Count, Fraction, LocalPath, OneOrM
 from tfserve_export.config.heads import AnyHead, LabelsSection, RawSettings
 from tfserve_export.config.inputs import AnyInput, ImageSettings, InputSection, TensorSettings
 from tfserve_export.config.model import ModelSection, RestoreSection
+from tfserve_export.config.pretrained import with_pretrained_files
 from tfserve_export.config.server_ops import known_server
 from tfserve_export.config.steps import AnyStep, Auto, Decode
 from tfserve_export.core.paths import SAMPLE_PREFIX, SAMPLES, Place, Url, place, source_place
@@ -142,6 +143,7 @@ class Config(Section):
         if not isinstance(values, dict):
             return values
         values = {key: value for key, value in values.items() if key != "preprocess" or value is not None}
+        values = with_pretrained_files(values)
         given, steps = values.get("input"), values.get("preprocess")
         if isinstance(given, dict) and given.get("kind") == "jpeg" and given.get("orient") is None:
             first = steps[0] if steps and isinstance(steps, list) else None
