@@ -85,9 +85,10 @@ def _settings(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[Settin
 
 
 def _own_keys(group: str, section: Mapping[str, Any]) -> dict[str, Any]:
-    """Format 1 stored the keys of every kind of input and head."""
+    """Format 1 stored the keys of every kind of input and head, and a default for `input.dtype`."""
     foreign = KINDS[group].foreign_keys({"kind": section["kind"]})
-    return {key: value for key, value in section.items() if key not in foreign}
+    own = {key: value for key, value in section.items() if key not in foreign}
+    return own | {"dtype": None} if own.get("dtype") == "float32" else own
 
 
 def _leaves(section: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
