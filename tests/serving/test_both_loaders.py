@@ -79,7 +79,18 @@ def test_every_input(export, kind, methods):
         np.testing.assert_allclose(in_both(result, "regress", inputs=examples)["outputs"].ravel(), reply["y"].ravel())
 
 
-@pytest.mark.parametrize("kind", options("output"))
+def test_a_tagger(export):
+    Path("vocab.txt").write_text("\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", *map(str, range(50))]))
+
+    def build():
+        ids = v1.placeholder(tf.int32, [None, 6])
+        return {"ids": ids}, {"y": tf.nn.softmax(tf.gather(random(54, 3), ids))}
+
+    arguments = "input=text", "input.tokenizer=vocab.txt", "output=tagging", "labels.names=[O,B-PER,I-PER]"
+    assert in_both(export(*arguments, source=save_model(build)))
+
+
+@pytest.mark.parametrize("kind", [each for each in options("output") if each != "tagging"])
 def test_every_head(export, kind):
     shape, arguments = HEADS[kind]
     assert in_both(export(f"output={kind}", "+signature.keys.key=int64", *arguments, source=dense((None, 3), shape)))
