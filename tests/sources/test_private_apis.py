@@ -16,6 +16,8 @@ PRIVATE_MODULE = re.compile(r"tensorflow\.python\b|\w*keras\.(src|api\._v\d)\b")
 PUBLIC_DESPITE_UNDERSCORE = {"_target_", "_replace", "_asdict", "_fields"}
 # What users' old code imports. We give that name a meaning, and never import it.
 ONLY_TRANSLATED = {"tensorflow.python.keras"}
+# These use Python's own unpickler, and what scikit-learn stores in a fitted transformer. pyproject.toml caps that too.
+OF_OTHER_LIBRARIES = "data/pickles.py", "signature/transformers"
 
 
 def is_private(name):
@@ -46,6 +48,7 @@ def test_private_apis_are_kept_in_one_module_each():
     uses = {
         file.relative_to(PACKAGE).as_posix(): list(private_uses(file.read_text(encoding="utf-8")))
         for file in PACKAGE.rglob("*.py")
+        if not any(file.is_relative_to(PACKAGE / each) for each in OF_OTHER_LIBRARIES)
     }
     assert uses.pop("graph/tensorflow_internals.py")
     assert uses.pop("sources/keras_internals.py")

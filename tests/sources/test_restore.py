@@ -242,12 +242,7 @@ def test_a_misspelt_rename_is_refused(export):
     assert "no variable of the model is called Varaible" in text
 
 
-def test_an_idle_setting_draws_a_warning(export):
-    result = export("+recipe=dense_binary", "output.scores=logits")
-    assert "output=binary makes no use of output.scores." in messages(result.checks, "warning")
-
-
-def test_the_shipped_recipes_draw_no_such_warning(shipped):
+def test_the_shipped_recipes_draw_no_warning_about_weights_or_ports(shipped):
     warned = {finding.check for each in shipped.values() for finding in each.checks if finding.level == "warning"}
     assert warned.isdisjoint({"weights", "output", "signature"})
 

@@ -11,6 +11,10 @@ from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 OP_MODULES = [f"keras.src.ops.{name}" for name in ("numpy", "nn", "core", "math", "image", "linalg")]
+TOKENIZER_HOMES = [  # the packages that a pickle of Keras's Tokenizer may name
+    *("keras_preprocessing", "keras.preprocessing", "keras.src.preprocessing", "keras.src.legacy.preprocessing"),
+    *("tf_keras.src.preprocessing", "tensorflow.python.keras._impl.keras.preprocessing"),
+]
 KERAS_2_SOURCES = "tf_keras.src"
 KERAS_2_FOR_TF1 = "tf_keras.api._v1.keras"
 KERAS_2_TF1_LAYERS = f"{KERAS_2_FOR_TF1}.__internal__.legacy.layers"

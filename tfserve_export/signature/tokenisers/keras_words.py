@@ -11,12 +11,9 @@ from tfserve_export.core.errors import InputError
 from tfserve_export.core.paths import read_text
 from tfserve_export.core.phrases import listing
 from tfserve_export.data.pickles import read_pickle
+from tfserve_export.sources.keras_internals import TOKENIZER_HOMES
 
 _PICKLE_STARTS = b"\x80", b"cc", b"x\x9c", b"x^", b"\x1f\x8b"  # each protocol, and joblib's compressions
-_HOMES = [  # of the class, over the years
-    *("keras_preprocessing", "keras.preprocessing", "keras.src.preprocessing", "keras.src.legacy.preprocessing"),
-    *("tf_keras.src.preprocessing", "tensorflow.python.keras._impl.keras.preprocessing"),
-]
 _KEYS = ("num_words", "filters", "lower", "split", "char_level", "oov_token")
 
 
@@ -85,7 +82,7 @@ def _stated_in(file: Path) -> dict[str, Any]:
     with file.open("rb") as stream:
         is_pickle = stream.read(2).startswith(_PICKLE_STARTS)
     if is_pickle:
-        found = read_pickle(file, {f"{home}.text.Tokenizer": _Unpickled for home in _HOMES})
+        found = read_pickle(file, {f"{home}.text.Tokenizer": _Unpickled for home in TOKENIZER_HOMES})
         if not isinstance(found, _Unpickled):
             raise InputError(f"input.tokenizer: {file} holds a {type(found).__name__}, and no Tokenizer of Keras.")
         return vars(found)
