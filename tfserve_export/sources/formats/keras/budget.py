@@ -35,5 +35,5 @@ def _bytes_of(options: dict[str, Any]) -> int:
     shape, initializer = tf.TensorShape(options.get("shape")), options.get("initial_value")
     if not shape.is_fully_defined() and callable(initializer):
         with tf.Graph().as_default():  # in which it gives a shape, and computes nothing
-            shape = tf.TensorShape(initializer().shape)
+            shape = tf.convert_to_tensor(initializer()).shape
     return (shape.num_elements() or 0) * tf.as_dtype(options.get("dtype") or tf.float32).size
