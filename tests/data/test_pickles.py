@@ -79,7 +79,9 @@ def test_a_listed_class_cannot_be_changed():
     assert not hasattr(Built, "changed")
 
 
-@pytest.mark.parametrize("content", [b"", b"cat\n", pickle.dumps(ARRAYS)[:-20], gzip.compress(b"N." * 99)[:-9]])
+@pytest.mark.parametrize(
+    "content", [b"", b"cat\n", pickle.dumps(ARRAYS)[:-20], gzip.compress(b"N." * 99, mtime=0)[:-9]]
+)
 def test_a_damaged_file(content):
     FILE.write_bytes(content)
     with pytest.raises(InputError, match=r"file\.pkl"):
