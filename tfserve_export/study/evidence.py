@@ -14,6 +14,7 @@ from tfserve_export.core.findings import error
 from tfserve_export.core.runner import Runner
 from tfserve_export.core.tensors import Batch, cycled, is_finite, joined, shapes_of
 from tfserve_export.core.tolerance import is_float
+from tfserve_export.data.records import bytes_in
 from tfserve_export.graph.batching import Batching, NoBatchAxis, Padding
 from tfserve_export.graph.examples import ROWS
 from tfserve_export.graph.execute import RUN_ERRORS, reason
@@ -184,7 +185,7 @@ def _answered(run: Runner, batching: Batching, request: Request, queries: Iterab
                 log.info("%s is left out: %s", query.name, reason(cause))
                 continue
             if is_finite(example.answers):
-                held += sum(map(_bytes_in, (*row.values(), *example.answers.values())))
+                held += sum(map(bytes_in, (*row.values(), *example.answers.values())))
                 yield example
                 break
         if count >= _AT_LEAST and (time.monotonic() > deadline or held > _MAX_BYTES):
@@ -197,10 +198,6 @@ def _shows_frames(failure: Exception, batching: Batching) -> bool:
         return False
     # Sparse ops drop an empty row from the end of a free batch, which says nothing of frames.
     return batching.rows == 1 or (batching.rows is None and not failure.is_empty)
-
-
-def _bytes_in(values: np.ndarray) -> int:
-    return sum(map(len, values.flat)) if values.dtype == object else values.nbytes
 
 
 def _nudge(seed: int, size: float) -> Nudge:
