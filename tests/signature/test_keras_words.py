@@ -103,3 +103,17 @@ def test_an_analyzer_is_refused_by_name():
     Path("tokenizer.pickle").write_bytes(pickle.dumps(Tokenizer(analyzer=shlex.split)))
     with pytest.raises(InputError, match=r"shlex\.split"):
         KerasWords(Path("tokenizer.pickle"))
+
+
+@pytest.mark.parametrize("compress", ["gzip", "bz2", "xz", "lzma", 1, 6, 9])
+def test_each_of_joblibs_compressions(compress):
+    theirs, file = fitted(), Path("tokenizer.joblib")
+    joblib.dump(theirs, file, compress=compress)
+    assert is_keras_tokeniser(file)
+    assert KerasWords(file).ids == theirs.word_index
+
+
+@pytest.mark.parametrize("first_word", ["cctv", "xylophone"])
+def test_a_vocabulary_is_not_taken_for_a_pickle(first_word):
+    Path("vocab.txt").write_text(f"{first_word}\n[UNK]")
+    assert not is_keras_tokeniser(Path("vocab.txt"))

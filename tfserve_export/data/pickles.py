@@ -26,7 +26,9 @@ _OPENERS: dict[bytes, Callable[[io.BytesIO], Any]] = {
     b"\xfd7zXZ": lzma.open,
     b"\x5d\x00\x00": lzma.open,
 }
-_ZLIB, _LZ4 = b"\x78", b"\x04\x22\x4d\x18"
+_ZLIB = b"\x78\x01", b"\x78\x5e", b"\x78\x9c", b"\x78\xda"  # by the level of compression
+_LZ4 = b"\x04\x22\x4d\x18"
+_UNCOMPRESSED = b"\x80", b"ccopy_reg\n", b"ccopyreg\n"  # from protocol 2 on, and an object in protocol 0 or 1
 
 
 class UnlistedName(InputError):
@@ -35,6 +37,11 @@ class UnlistedName(InputError):
     def __init__(self, message: str, name: str = "") -> None:
         super().__init__(message)
         self.name = name
+
+
+def starts_a_pickle(start: bytes) -> bool:
+    """Whether a file's first bytes are those of a pickled object, or of a compression that joblib writes."""
+    return start.startswith((*_UNCOMPRESSED, *_OPENERS, *_ZLIB, _LZ4))
 
 
 def read_pickle(file: Path, allowed: Mapping[str, Any]) -> Any:
@@ -50,7 +57,7 @@ def read_pickle(file: Path, allowed: Mapping[str, Any]) -> Any:
 
 
 def unpickle(content: bytes, file: Path, allowed: Mapping[str, Any]) -> Any:
-    """The same for a pickle that is a part of that file."""
+    """Read a pickle that is only a part of `file`, with the limits of `read_pickle`."""
     try:
         return _DataUnpickler(io.BytesIO(_decompressed(content, file)), file, {**_ALWAYS, **allowed}).load()
     except InputError:

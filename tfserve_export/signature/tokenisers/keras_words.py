@@ -10,10 +10,9 @@ import tensorflow as tf
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.paths import read_text
 from tfserve_export.core.phrases import listing
-from tfserve_export.data.pickles import read_pickle
+from tfserve_export.data.pickles import read_pickle, starts_a_pickle
 from tfserve_export.sources.keras_internals import TOKENIZER_HOMES
 
-_PICKLE_STARTS = b"\x80", b"cc", b"x\x9c", b"x^", b"\x1f\x8b"  # each protocol, and joblib's compressions
 _KEYS = ("num_words", "filters", "lower", "split", "char_level", "oov_token")
 
 
@@ -21,9 +20,13 @@ def is_keras_tokeniser(file: Path) -> bool:
     """Its JSON starts with its class's name, and no other tokeniser comes as a pickle."""
     if not file.is_file():
         return False
+    start = _start_of(file)
+    return starts_a_pickle(start) or (b"class_name" in start and b"Tokenizer" in start)
+
+
+def _start_of(file: Path) -> bytes:
     with file.open("rb") as stream:
-        start = stream.read(200)
-    return start.startswith(_PICKLE_STARTS) or (b"class_name" in start and b"Tokenizer" in start)
+        return stream.read(200)
 
 
 class KerasWords:
@@ -79,9 +82,7 @@ class _Unpickled:
 
 
 def _stated_in(file: Path) -> dict[str, Any]:
-    with file.open("rb") as stream:
-        is_pickle = stream.read(2).startswith(_PICKLE_STARTS)
-    if is_pickle:
+    if starts_a_pickle(_start_of(file)):
         found = read_pickle(file, {f"{home}.text.Tokenizer": _Unpickled for home in TOKENIZER_HOMES})
         if not isinstance(found, _Unpickled):
             raise InputError(f"input.tokenizer: {file} holds a {type(found).__name__}, and no Tokenizer of Keras.")
