@@ -14,6 +14,7 @@ import tensorflow as tf
 from support import save_model, served, signature_of, v1
 from tfserve_export import CheckFailed, InputError
 from tfserve_export.signature.steps.spectrogram import MelStep
+from tfserve_export.sound import plain
 
 WAV = ["input=wav", "input.sample_rate=8000"]
 SAMPLES = np.random.default_rng(0).integers(-32768, 32768, (90, 2), "int16")
@@ -126,3 +127,9 @@ def test_features_are_librosas(export, monkeypatch, steps, features):
     monkeypatch.setattr(MelStep, "_in_decibels", lambda self, power: right(self, power) + 0.1)
     with pytest.raises(CheckFailed, match="parity"):
         export(*arguments, preprocess=steps)
+
+
+def test_the_rate_is_found_behind_another_chunk():
+    usual = plain.wav_file(np.zeros((8, 1)), 22050)
+    with_junk = usual[:12] + b"JUNK\x04\0\0\0\0\0\0\0" + usual[12:]
+    assert plain.sample_rate(usual) == plain.sample_rate(with_junk) == 22050

@@ -2,6 +2,7 @@
 
 import math
 import struct
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,8 +13,7 @@ from tfserve_export.sound.resample import EDGE, HALF_AT, RINGING
 def load(data: bytes, rate: int, count: int) -> np.ndarray:
     """The first `count` samples at that rate, with zeros after the end. Raises ValueError for a bad file."""
     fmt, raw = _chunks(data)
-    encoding, channels, own_rate, bits, subformat = struct.unpack_from("<HHI6xH8xH", fmt.ljust(26, b"\0"))
-    encoding = subformat if encoding == limits.EXTENSIBLE else encoding
+    encoding, channels, own_rate, bits = _format(fmt)
     if (encoding, bits) not in limits.ENCODINGS or not channels:
         raise ValueError(limits.OTHER_ENCODING)
     if not limits.LEAST_RATE <= own_rate <= limits.MOST_RATE:
@@ -28,6 +28,12 @@ def load(data: bytes, rate: int, count: int) -> np.ndarray:
     return np.pad(samples[:count], (0, max(count - len(samples), 0)))
 
 
+def sample_rate(data: bytes) -> int:
+    """The rate that a file was recorded at. Raises ValueError for a bad file."""
+    fmt, _ = _chunks(data)
+    return _format(fmt).rate
+
+
 def wav_file(samples: np.ndarray, rate: int, encoding: int = limits.PCM, bits: int = 16) -> bytes:
     """From [frames, channels] in -1..1."""
     if encoding == limits.FLOAT:
@@ -39,6 +45,18 @@ def wav_file(samples: np.ndarray, rate: int, encoding: int = limits.PCM, bits: i
     fmt = struct.pack("<IHHIIHH", 16, encoding, samples.shape[1], rate, rate * frame_size, frame_size, bits)
     body = b"WAVEfmt " + fmt + b"data" + struct.pack("<I", len(raw)) + raw
     return b"RIFF" + struct.pack("<I", len(body)) + body
+
+
+class _Format(NamedTuple):
+    encoding: int
+    channels: int
+    rate: int
+    bits: int
+
+
+def _format(fmt: bytes) -> _Format:
+    tag, channels, rate, bits, subformat = struct.unpack_from("<HHI6xH8xH", fmt.ljust(26, b"\0"))
+    return _Format(subformat if tag == limits.EXTENSIBLE else tag, channels, rate, bits)
 
 
 def _chunks(data: bytes) -> tuple[bytes, bytes]:

@@ -77,7 +77,7 @@ class WavFiles(SingleInput):
 
     def departs_from_training(self, row: Batch) -> bool:
         """Resampling is near to librosa's, and not the same."""
-        return int.from_bytes(row[ALIAS][0][24:28], "little") != self._rate
+        return plain.sample_rate(row[ALIAS][0]) != self._rate
 
     def _shape_of_a_clip(self, given: WavSettings) -> tuple[int, ...]:
         """Before the steps."""
