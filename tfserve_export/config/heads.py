@@ -60,6 +60,10 @@ class TopKSettings(RankingSettings):
     kind: str = "top_k"
     scores: Literal["probabilities", "logits"] = "probabilities"
 
+    @property
+    def keeps_logits(self) -> bool:
+        return self.scores == "logits"
+
 
 class MultiLabelSettings(RankingSettings):
     code = f"{_CODE}.multi_label.MultiLabel"

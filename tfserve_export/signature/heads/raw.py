@@ -56,7 +56,7 @@ class RawVector(VectorHead[RawSettings]):
     """For Classify and Regress, which need one vector for each row."""
 
     def __init__(self, settings: HeadSettings[RawSettings], outputs: ModelOutputs) -> None:
-        super().__init__(settings, outputs)
+        super().__init__(settings, outputs, keeps_logits=settings.output.keeps_logits)
         self.consumed, self.units = (), (self.output.scale, self.output.offset)
 
     def predict(self, outputs: Tensors) -> Tensors:
@@ -76,7 +76,7 @@ class Labelled(TopK[RawSettings]):
     """Where the model's output is itself called `scores`, `classes` names those in their own order."""
 
     def __init__(self, settings: HeadSettings[RawSettings], outputs: ModelOutputs) -> None:
-        super().__init__(settings, outputs)
+        super().__init__(settings, outputs, keeps_logits=settings.output.keeps_logits)
         taken = {"classes"} if self.of == "scores" else {"classes", "scores"}
         self.consumed = sorted(taken & outputs.answers[0].keys())
 

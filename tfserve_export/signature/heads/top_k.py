@@ -20,10 +20,10 @@ Ranking = TypeVar("Ranking", bound=RankingSettings, covariant=True)
 
 
 def make(settings: HeadSettings[TopKSettings], outputs: ModelOutputs) -> Head:
-    head = TopK(settings, outputs)
+    head = TopK(settings, outputs, keeps_logits=settings.output.keeps_logits)
     if (settings.output.k or 0) > head.width:
         raise InputError(f"output.k is {settings.output.k}, but the model has {counted(head.width, 'class')}.")
-    if settings.output.scores == "logits" and head.meaning.activation is None:
+    if settings.output.keeps_logits and head.meaning.activation is None:
         raise InputError(
             f"output.scores=logits, but {head.of} holds probabilities. Name the tensor before them in model.outputs."
         )
@@ -31,8 +31,8 @@ def make(settings: HeadSettings[TopKSettings], outputs: ModelOutputs) -> Head:
 
 
 class TopK(VectorHead[Ranking]):
-    def __init__(self, settings: HeadSettings[Ranking], outputs: ModelOutputs) -> None:
-        super().__init__(settings, outputs)
+    def __init__(self, settings: HeadSettings[Ranking], outputs: ModelOutputs, *, keeps_logits: bool = False) -> None:
+        super().__init__(settings, outputs, keeps_logits=keeps_logits)
         if self.width == 1:
             raise InputError(f"{self.of} is one value for each row, so there is nothing to rank. Use output=binary.")
         self._require_labels_for(self.width)

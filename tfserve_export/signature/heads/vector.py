@@ -8,7 +8,7 @@ from typing import TypeVar
 import numpy as np
 import tensorflow as tf
 
-from tfserve_export.config.heads import ScoreSettings, TopKSettings
+from tfserve_export.config.heads import ScoreSettings
 from tfserve_export.core.description import OutputDescription
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.findings import Finding
@@ -29,7 +29,8 @@ class VectorHead(Head[Scores]):
     activation: Activation = "softmax"  # for logits, unless the recipe or the loss says otherwise
     units: tuple[Sequence[float], Sequence[float]] = (1,), (0,)  # the scale and the offset of a value
 
-    def __init__(self, settings: HeadSettings[Scores], outputs: ModelOutputs) -> None:
+    def __init__(self, settings: HeadSettings[Scores], outputs: ModelOutputs, *, keeps_logits: bool = False) -> None:
+        """`keeps_logits` leaves the scores of several classes as the model gives them."""
         super().__init__(settings)
         self.of = outputs.chosen(self.output.of)
         self.consumed = [self.of]
@@ -49,7 +50,7 @@ class VectorHead(Head[Scores]):
         own_names = outputs.answers[0].get("all_classes")  # as an Estimator's head lists them
         has_names = own_names is not None and own_names.dtype == object and own_names.size == self.width
         self._own_names = own_names.ravel() if own_names is not None and has_names else None
-        self._keeps_logits = isinstance(self.output, TopKSettings) and self.output.scores == "logits"
+        self._keeps_logits = keeps_logits
 
     @property
     def reads_classes(self) -> bool:
