@@ -225,3 +225,13 @@ def test_a_named_head_can_be_switched():
 
 def test_an_interpolation_gets_the_default_of_a_kinds_key():
     assert compose(["output=binary", "name='at_${output.threshold}'"], needs_source=False).name == "at_0.5"
+
+
+def test_a_key_that_one_recipe_left_out_does_not_return_in_the_next():
+    Path("recipes").mkdir()
+    Path("recipes/ranked.yaml").write_text("output: {kind: top_k, k: 2, given: logits}")
+    Path("recipes/decided.yaml").write_text("defaults: [ranked]\noutput: binary")
+    Path("recipes/tagged.yaml").write_text("defaults: [decided]\noutput: multi_label")
+    for arguments in (["+recipe=tagged"], ["+recipe=decided", "output=multi_label"]):
+        head = compose(arguments, needs_source=False).output
+        assert (head.kind, head.k, head.given) == ("multi_label", None, "logits")
