@@ -235,3 +235,58 @@ def test_a_key_that_one_recipe_left_out_does_not_return_in_the_next():
     for arguments in (["+recipe=tagged"], ["+recipe=decided", "output=multi_label"]):
         head = compose(arguments, needs_source=False).output
         assert (head.kind, head.k, head.given) == ("multi_label", None, "logits")
+
+
+DESCRIBED_HEADS = """
+from tfserve_export.extend import OutputDescription
+class Named(Unsure):
+    def describe(self):
+        return {"answer": OutputDescription("classes, best first", self.labels)}
+class Numbered(Named):
+    def predict(self, outputs):
+        y = outputs[self.of]
+        return {"answer": tf.where(tf.reduce_max(y, 1) > 1, tf.argmax(y, 1), -1)}
+class Scores(Head):
+    def predict(self, outputs):
+        return {"answer": tf.nn.softmax(outputs[self.of])}
+    def describe(self):
+        return {"answer": OutputDescription("probabilities", self.labels)}
+class Total(Head):
+    def predict(self, outputs):
+        return {"answer": tf.reduce_sum(outputs[self.of], 1)}
+    def describe(self):
+        return {"answer": OutputDescription("values")}
+class TwoTotals(Total):
+    def predict(self, outputs):
+        return super().predict(outputs) | {"other": outputs[self.of][:, 0]}
+    def describe(self):
+        return dict.fromkeys(["answer", "other"], OutputDescription("values"))
+"""
+
+
+@pytest.fixture
+def scored(export):
+    """Two clear samples are right and one is wrong. The last is right, but by too little to be sure."""
+    Path("heads.py").write_text(Path("heads.py").read_text() + DESCRIBED_HEADS)
+    Path("samples.csv").write_text("a,b,c,label\n9,0,0,0\n0,9,0,1\n9,0,0,1\n0,0,0.5,2\n")
+    source = linear(np.eye(3, dtype="float32"))
+    return lambda output: export("verify.samples=samples.csv", source=source, output=output, labels=HEAD["labels"])
+
+
+@pytest.mark.parametrize(
+    ("output", "metric", "value"),
+    [
+        ({"_target_": "heads.Named"}, "accuracy", 2 / 4),
+        ({"_target_": "heads.Numbered"}, "accuracy", 2 / 4),
+        ({"heads": {"y": {"_target_": "heads.Scores"}}}, "accuracy", 3 / 4),
+        ({"_target_": "heads.Total"}, "mae", (9 + 8 + 8 + 1.5) / 4),
+    ],
+)
+def test_their_head_is_scored_by_what_it_describes(scored, output, metric, value):
+    assert scored(output).metrics[metric] == pytest.approx(value)
+
+
+@pytest.mark.parametrize("head", ["Unsure", "TwoTotals"])
+def test_their_head_is_not_scored_by_a_guess(scored, head):
+    with pytest.raises(InputError, match="must say in `describe` that exactly one output"):
+        scored({"_target_": f"heads.{head}"})

@@ -134,7 +134,8 @@ def score(
 def unclear_answer() -> InputError:
     return InputError(
         "verify.samples has labels, but it is not clear what the model's answer is. "
-        "Choose a head, such as output=binary, top_k or regression."
+        "Choose a head, such as output=binary, top_k or regression. A head of your own must say in `describe` that "
+        'exactly one output holds "values", or, with its labels, "classes, best first", "probabilities" or "logits".'
     )
 
 

@@ -14,6 +14,8 @@ from tfserve_export.core.tensors import Batch
 from tfserve_export.data.records import Record
 from tfserve_export.data.table import plain_name
 
+NO_CLASS = -1  # for a reply such as "unsure", which a head of the user's may give
+
 
 class Scorer(ABC):
     """Takes labelled samples one at a time, and keeps only what its metrics need."""
@@ -62,9 +64,13 @@ class Scorer(ABC):
         raise self.bad_label(record, f"It must be {choices}.", label)
 
     def answered_class(self, found: bytes | int) -> int:
-        if not isinstance(found, bytes):
-            return self._first_of_its_name(int(found))
-        return self._indices[found.decode()]
+        """The index of the class in a reply, or NO_CLASS."""
+        if isinstance(found, bytes):
+            name = found.decode(errors="replace")
+            return self._indices.get(name, NO_CLASS)
+        if found < 0 or (self.answer.labels and found >= len(self.answer.labels)):
+            return NO_CLASS
+        return self._first_of_its_name(int(found))
 
     def bad_label(self, record: Record, wish: str, label: str | None = None) -> InputError:
         return InputError(

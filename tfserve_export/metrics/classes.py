@@ -12,7 +12,7 @@ from tfserve_export.core.scores import Answer
 from tfserve_export.core.tensors import Batch
 from tfserve_export.data.records import Record
 from tfserve_export.data.table import plain_name
-from tfserve_export.metrics.base import Scorer
+from tfserve_export.metrics.base import NO_CLASS, Scorer
 from tfserve_export.metrics.order import better_order
 
 
@@ -29,7 +29,8 @@ class ClassScorer(Scorer):
         wanted = self.labelled_class(record, record.label or "")
         self._labelled[wanted] += 1
         self._answered[found] += 1
-        self._pairs[found, wanted] += 1
+        if found != NO_CLASS:
+            self._pairs[found, wanted] += 1
         self._merits.append(found == wanted)
 
     def better_order(self) -> dict[int, int]:

@@ -153,8 +153,9 @@ def _best_classes(before: Contract, first: Batch, after: Contract, second: Batch
             return None
         found = values.argmax() if answer.reading == "argmax" else values.flat[0]
         if isinstance(found, bytes):
-            return found.decode() if by_name else labels.index(found.decode())
-        return labels[int(found)] if by_name else int(found)
+            name = found.decode(errors="replace")  # a head of the user's may also answer with no class
+            return labels.index(name) if not by_name and name in labels else name
+        return labels[int(found)] if by_name and 0 <= found < len(labels) else int(found)
 
     return best(answers[0], first), best(answers[1], second)
 

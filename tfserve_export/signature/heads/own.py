@@ -1,12 +1,15 @@
 """The base of a head that the user writes."""
 
 from abc import abstractmethod
+from functools import cached_property
 
+import numpy as np
 import tensorflow as tf
 
 from tfserve_export.config.heads import HeadSection
 from tfserve_export.core.description import OutputDescription
 from tfserve_export.core.own_code import running
+from tfserve_export.core.scores import Answer
 from tfserve_export.core.tensors import Batch, as_array, each_row, joined
 from tfserve_export.graph.build import Tensors
 from tfserve_export.signature.heads.base import Head, HeadSettings, ModelOutputs
@@ -47,3 +50,33 @@ class OwnHead(Head):
         """Unless a subclass says more, each output depends on this class and on the order of the labels."""
         described = OutputDescription(f"what {self.output.kind} gives", self.labels)
         return dict.fromkeys(self.expected_prediction(self._example), described)
+
+    def answer(self) -> Answer | None:
+        return self._described_answer
+
+    @cached_property
+    def _described_answer(self) -> Answer | None:
+        """The one output that `describe` gives the meaning of a built-in head's. With several, none is guessed."""
+        with running(f"The head {self.output.kind}"):
+            described, reply = self.describe(), self.expected_prediction(self._example)
+            readable = [_as_answer(alias, described[alias], reply[alias]) for alias in reply if alias in described]
+        answers = [each for each in readable if each]
+        if any(each.reading == "first" for each in answers):  # scores beside the classes only go with those
+            answers = [each for each in answers if each.reading != "argmax"]
+        return answers[0] if len(answers) == 1 else None
+
+
+def _as_answer(alias: str, described: OutputDescription, example: np.ndarray) -> Answer | None:
+    """How an output is scored, if its description calls for that and its values in one row fit the description."""
+    labels = list(described.labels or [])
+    is_text, is_whole, is_float = (example.dtype.kind in kinds for kinds in ("OSU", "biu", "f"))
+    if described.holds == "values" and not is_text:
+        return Answer(alias, "value", labels)
+    if described.labels is None:  # nothing ties its places or numbers to the classes
+        return None
+    if described.holds == "classes, best first" and (is_whole or (is_text and labels)):
+        return Answer(alias, "first", labels, described.classes or len(labels) or None)
+    has_one_for_each_class = example.size > 1 and len(labels) in (0, example.size)
+    if described.holds in ("probabilities", "logits") and is_float and has_one_for_each_class:
+        return Answer(alias, "argmax", labels, example.size)
+    return None

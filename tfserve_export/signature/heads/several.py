@@ -89,7 +89,8 @@ class SeveralHeads(Head):
 
     def answer(self) -> Answer | None:
         answer = self._main.answer()
-        if answer is None or answer.reading == "argmax":  # which reads one of the model's own outputs
+        is_built_in = self._main.output.target is None
+        if answer is None or (is_built_in and answer.reading == "argmax"):  # that reads an output of the model's own
             return answer
         return answer.renamed(lambda alias: f"{self._main_name}_{alias}")
 
