@@ -40,8 +40,10 @@ _FISH = f"complete -c {_PROGRAM} -a '(COMP_LINE=(commandline -cp) {_PROGRAM} -sc
 
 
 def complete(request: list[str]) -> None:
-    is_module = Path(sys.argv[0]).name == "__main__.py"
-    programs = shlex.join([_PROGRAM, *[Path(sys.orig_argv[0]).name] * is_module])
+    names = [_PROGRAM]
+    if Path(sys.argv[0]).name == "__main__.py":  # run as `python -m`, so that Python is completed too
+        names.append(Path(sys.orig_argv[0]).name)
+    programs = shlex.join(names)
     match " ".join(request).split("="):
         case ["install", "bash" | "zsh"]:
             print(_BASH, programs)

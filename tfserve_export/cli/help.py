@@ -14,7 +14,7 @@ from tfserve_export.config.validate import KINDS
 
 
 def show_help(arguments: list[str]) -> None:
-    """With the values that the other `arguments` add up to."""
+    """Print the help, with the configuration that the other `arguments` add up to."""
     config = composed(arguments)
     options = {group: group_options(group) for group in GROUPS}
     groups = [f"{group}: {', '.join(names)}\n" for group, names in ({"recipe": recipe_names()} | options).items()]

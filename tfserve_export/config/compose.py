@@ -58,7 +58,7 @@ def to_config(values: DictConfig, run: Any, *, needs_source: bool = True) -> Con
 
 
 def _resolved(values: DictConfig) -> Any:
-    """As plain data. An interpolation may name a key of a kind that nothing sets, and then gets its default."""
+    """Resolve the configuration to plain data. An interpolation that names a kind's unset key gets its default."""
     sections = [group for group in KINDS if isinstance(values[group], DictConfig)]
     defaults = {group: KINDS[group].plain_defaults() for group in sections}
     plain: Any = OmegaConf.to_container(OmegaConf.merge(defaults, values), resolve=True, throw_on_missing=True)

@@ -122,7 +122,7 @@ def _require_few_repeats(file: Path, root: yaml.Node | None) -> None:
 
 
 def _nested(recipe: dict[Any, Any]) -> dict[Any, Any]:
-    """With each line such as `output.given: logits` moved into its section, whose short forms are written out."""
+    """Move each line such as `output.given: logits` into its section, and write out that section's short form."""
     nested = copy.deepcopy({key: value for key, value in recipe.items() if "." not in str(key)})
     output = nested.get("output")
     if isinstance(output, dict) and isinstance(output.get("heads"), dict):
@@ -195,7 +195,8 @@ def _without_foreign_keys_of_bases(recipe: dict[str, Any], choices: dict[str, st
     for group in KINDS.keys() & chosen.keys():
         recipe[group] = dict.fromkeys(KINDS[group].foreign_keys({"kind": chosen[group]})) | recipe.get(group, {})
     heads = recipe.get("output", {}).get("heads")
-    for name, head in heads.items() if isinstance(heads, dict) else ():
-        if isinstance(head, dict) and "kind" in head:
-            heads[name] = dict.fromkeys(KINDS["output"].foreign_keys(head)) | head
+    if isinstance(heads, dict):
+        for name, head in heads.items():
+            if isinstance(head, dict) and "kind" in head:
+                heads[name] = dict.fromkeys(KINDS["output"].foreign_keys(head)) | head
     return recipe

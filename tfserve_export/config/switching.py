@@ -14,7 +14,7 @@ _IN_EVERY_STARTER_RECIPE = {"orient"}  # `init` of release a2db0a0 set it for ev
 
 
 def for_their_kinds(values: dict[str, Any], arguments: Sequence[str]) -> dict[str, Any]:
-    """Without those keys. One that an argument sets for another kind is an error."""
+    """Drop the keys that the chosen input and head do not have. One that an argument sets is an error."""
     overrides = OverridesParser.create().parse_overrides(list(arguments))
     typed = {key for each in overrides if not each.is_delete() for key in _keys(each.key_or_group, each.value())}
     values = values | {group: _for_its_kind(kinds, group, values[group], typed) for group, kinds in KINDS.items()}

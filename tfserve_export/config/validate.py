@@ -35,7 +35,8 @@ def validate(values: Any, *, needs_source: bool = True) -> Config:
 def known_keys(section: type[BaseModel] = Config, prefix: str = "") -> list[str]:
     keys = []
     for name, field in section.model_fields.items():
-        keys.append(key := prefix + (field.alias or name))
+        key = prefix + (field.alias or name)
+        keys.append(key)
         keys += _keys_of(field.default, f"{key}.")
     return keys
 

@@ -30,7 +30,9 @@ def read_labels(labels: LabelsSection) -> tuple[str, ...]:
         return ()
     if -labels.offset >= len(names):
         raise InputError(f"labels.offset is {labels.offset}, which drops all {len(names)} labels. Try -1.")
-    return tuple([BACKGROUND] * labels.offset + names[max(-labels.offset, 0) :])
+    if labels.offset < 0:
+        return tuple(names[-labels.offset :])
+    return tuple([BACKGROUND] * labels.offset + names)
 
 
 def _read_file(file: Path, column: str | None) -> list[str]:

@@ -214,7 +214,7 @@ class RecordReader(Wanted):
 
 
 def _labelled(record: Record, label: Any) -> Record:
-    """With a label that has a type of its own, as in JSON."""
+    """Give the record a label that has a type of its own, as in JSON."""
     if isinstance(label, list) and len(label) == 1:
         label = label[0]
     if label is None:

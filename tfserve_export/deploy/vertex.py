@@ -123,7 +123,7 @@ class Deployment:
                 return endpoint
 
     def _deploy(self, model: Any, endpoint: Any, *, is_new: bool) -> Any:
-        """Without traffic, so that an operation which ends after this run has stopped changes no one's answers."""
+        """Deploy without traffic, so that an operation which outlives this run changes no one's answers."""
         plan, endpoints = self.plan, self._api.endpoints
         self.endpoint = endpoint.name
         uses = {(each.endpoint, each.deployed_model_id) for each in model.deployed_models}

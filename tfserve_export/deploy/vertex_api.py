@@ -172,7 +172,7 @@ class VertexApi:
         return operation
 
     def _read(self, name: str, **options: Any) -> dict[str, Any]:
-        """As plain JSON, since the SDK refuses an operation with a field or a type that it does not know."""
+        """Read a resource as plain JSON, since the SDK refuses an operation with a field or type that is new to it."""
         reply = self._session.get(f"{self.url}/v1/{name}", **options)
         if not reply.ok:
             raise exceptions.from_http_response(reply)

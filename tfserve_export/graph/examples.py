@@ -133,7 +133,8 @@ def _shape_guesses(graph: Graph, inputs: Mapping[str, Port]) -> Iterator[dict[st
             shapes[alias] = tuple(declared or hint for declared, hint in zip(port.shape, implied, strict=True))
         else:
             shapes[alias] = port.shape
-    for guess in _UNKNOWN_RANK if None in shapes.values() else [()]:
+    guesses = _UNKNOWN_RANK if None in shapes.values() else [()]  # where every rank is known, one round is enough
+    for guess in guesses:
         guessed = {alias: guess if shape is None else shape for alias, shape in shapes.items()}
         yield {alias: replace(port, shape=guessed[alias]) for alias, port in inputs.items()}
 

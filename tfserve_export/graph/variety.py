@@ -102,7 +102,7 @@ def _integers(
 
 
 def _padded(row: np.ndarray) -> list[np.ndarray]:
-    """With zeros at the end of its sequence, with zeros at the start, and with nothing else."""
+    """Three padded copies of a row: zeros at the end of its sequence, zeros at the start, and only zeros."""
     at_end, at_start = row.copy(), row.copy()
     if row.ndim > 1:
         length = row.shape[1]

@@ -35,7 +35,7 @@ class MaskScorer(Scorer):
         }
 
     def _labelled(self, record: Record) -> np.ndarray:
-        """With -1 for the pixels that are not judged."""
+        """The sample's mask of classes, with -1 for the pixels that are not judged."""
         try:
             mask = read_mask((self.samples.parent / (record.label or "").replace("\\", "/")).read_bytes())
         except (OSError, ValueError) as cause:

@@ -162,7 +162,7 @@ def _is_missing(cells: Cells, spec: Spec) -> np.ndarray:
 
 
 def _text(cells: Cells, at: tuple[int, ...]) -> str:
-    """As a CSV file would hold it."""
+    """One cell as the text that a CSV file would hold."""
     value = cells.values[at]
     if cells.null is not None and cells.null[at]:
         return ""

@@ -59,7 +59,7 @@ class ChunkReader:
 
     @classmethod
     def of(cls, signature: Signature, records: RecordReader, batch_size: int, *, at_once: bool) -> Self:
-        """With `at_once`, somebody waits for each batch."""
+        """A reader whose chunks hold several batches, or only one where somebody waits for each `at_once`."""
         usual = usual_batch_size(signature)
         rows = usual * (_BATCHES_IN_A_CHUNK if usual > _SMALL_BATCH else 2)
         batches = 1 if at_once else max(1, rows // batch_size)
@@ -110,7 +110,12 @@ class ChunkReader:
 
         done = converted(self.records, columns, cells_of, rows=np.arange(len(rows)), start=start, known_errors=misfits)
         return Chunk(
-            start, f"{file}:", np.array([row.line for row in rows]), [done.stack], done.failed_keys, done.errors
+            start=start,
+            prefix=f"{file}:",
+            places=np.array([row.line for row in rows]),
+            stacks=[done.stack],
+            failed_keys=done.failed_keys,
+            errors=done.errors,
         )
 
     def _others(self, path: Path, start: int) -> Iterator[Chunk]:

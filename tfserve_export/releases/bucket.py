@@ -49,7 +49,8 @@ class BucketStore(VersionStore):
         return self.place / str(number) if number in self._numbers_in_use() else None
 
     def taken(self, number: int) -> InputError:
-        if self._objects.is_file(spent := self._claims / f"{number}{_SPENT}"):
+        spent = self._claims / f"{number}{_SPENT}"
+        if self._objects.is_file(spent):
             return InputError(
                 f"version: an export of {number} was cut short, and a server that saw it may not load that number "
                 f"again. Use version=next, or delete {spent} and restart the server."
@@ -69,7 +70,8 @@ class BucketStore(VersionStore):
         return self._objects.read(_remote(file))
 
     def write(self, file: Place, content: bytes) -> None:
-        self._objects.write(draft := self._uploads / "draft" / file.name, content)  # damage shows before the copy
+        draft = self._uploads / "draft" / file.name
+        self._objects.write(draft, content)  # damage shows before the copy
         self._objects.copy(draft, _remote(file))
         self._objects.delete(draft)
 
@@ -117,7 +119,8 @@ class BucketStore(VersionStore):
         return number
 
     def remove(self, version: Place) -> None:
-        self._objects.write(spent := self._claims / f"{version.name}{_SPENT}", b"")
+        spent = self._claims / f"{version.name}{_SPENT}"
+        self._objects.write(spent, b"")
         self._delete_folder(_remote(version))
         self._objects.delete(spent)
 
@@ -159,7 +162,8 @@ class BucketStore(VersionStore):
     def _claimed(self, version: int | None, owner: bytes) -> int:
         while True:
             number = max([0, *self._numbers_in_use()]) + 1 if version is None else version
-            if self._objects.create(claim := self._claims / str(number), owner):
+            claim = self._claims / str(number)
+            if self._objects.create(claim, owner):
                 if number not in self._numbers_in_use(own_claim=claim.name):
                     return number
                 self._objects.delete(claim)  # another export has come and gone in between
@@ -234,7 +238,7 @@ class BucketStore(VersionStore):
             self._objects.delete(folder / name)
 
     def _delete_folder(self, folder: Url) -> None:
-        """With its markers, any of which a server would go on taking for a version."""
+        """Delete its files and also its markers, any of which a server would go on taking for a version."""
         self._delete_files(folder)
         for marker in self._objects.markers(folder):
             self._objects.delete(marker)

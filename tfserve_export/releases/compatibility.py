@@ -51,7 +51,7 @@ class Live:
 
 
 def held_against_live(export: Export, verify: VerifySection, live: Live) -> Export:
-    """With a finding for each live version, or else CheckFailed."""
+    """Add a finding on each live version's clients to the export. Raises CheckFailed if one is an error."""
     is_required = live.has_clients if verify.compatible is None else verify.compatible
     new = Contract.of(export)
     findings = [_against(name, version, new, is_required=is_required) for name, version in live.versions().items()]

@@ -33,7 +33,7 @@ class Contract:
 
     @classmethod
     def stored_in(cls, folder: Path, *, trust_manifest: bool) -> "Contract":
-        """With `trust_manifest`, the graph is read, and TensorFlow imported, only where no manifest can be used."""
+        """Read a version's contract. With `trust_manifest`, TensorFlow reads the graph only if no manifest will do."""
         stated, faults = cls({}), []
         try:
             if manifest := read_manifest(folder):

@@ -43,7 +43,7 @@ def highest_whole(path: Path) -> Path:
 
 
 def difference(old: Path, new: Path, samples: Path | None, *, runs: bool) -> Difference:
-    """Unless it `runs` the models, this reads only their manifests, or the graph of one that has none."""
+    """Compare two versions. Unless it `runs` them, it reads only their manifests, or the graph where there is none."""
     before, after = (Contract.stored_in(each, trust_manifest=not runs) for each in (old, new))
     notes = [
         f"The {which} version's labels and configuration were not compared: "
@@ -70,7 +70,15 @@ def difference(old: Path, new: Path, samples: Path | None, *, runs: bool) -> Dif
     else:
         notes.append("Answers and the values of weights were not compared, since the models were not loaded.")
     found = changes(before, after)
-    return Difference(any(each.breaking for each in found), found, config, same_source, weights, drifted, notes)
+    return Difference(
+        breaking=any(each.breaking for each in found),
+        changes=found,
+        config=config,
+        same_source=same_source,
+        weights=weights,
+        drift=drifted,
+        notes=notes,
+    )
 
 
 def _settings(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[Setting]:

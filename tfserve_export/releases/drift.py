@@ -96,8 +96,9 @@ def drift(old: Path, new: Path, before: Contract, after: Contract, samples: Path
             count += 1
             for tally in tallies:
                 tally.add(*_comparable(tally, first, second, order))
-            if None not in (best := _best_classes(before, first, after, second)):
-                classes.append(best[0] != best[1])
+            old_class, new_class = _best_classes(before, first, after, second)
+            if old_class is not None and new_class is not None:
+                classes.append(old_class != new_class)
     if not count:
         raise InputError("neither version stores a request that both take. Give examples with --samples.")
     origin = str(samples) if samples else "the stored requests"
@@ -180,8 +181,9 @@ def _answered(model: "LoadedModel", records: list[Record]) -> list[Batch]:
     try:
         reply = _reply(model, stacked(records))
     except RequestError as cause:
-        for record in records if len(records) > 1 else ():
-            _answered(model, [record])  # to name the one that fails
+        if len(records) > 1:
+            for record in records:
+                _answered(model, [record])  # to name the one that fails
         raise InputError(f"it refuses {records[0].where}: {cause}.") from cause
     if len(records) == 1:
         return [reply]

@@ -39,7 +39,8 @@ def _needed(objects: Objects, url: Url, step: str | int) -> tuple[Url, dict[str,
     if sizes := objects.sizes(url):
         return url, _of_a_folder(sizes, step)
     beside = objects.sizes_of_children(url.parent)
-    prefix = match["prefix"] if (match := _CHECKPOINT_FILE.fullmatch(url.name)) else url.name
+    checkpoint_file = _CHECKPOINT_FILE.fullmatch(url.name)
+    prefix = checkpoint_file["prefix"] if checkpoint_file else url.name
     if isinstance(step, int):  # any checkpoint of that family may be meant
         prefix = re.sub(r"-\d+$", "", prefix)
     own = [name for name in beside if re.fullmatch(rf"{re.escape(prefix)}(-\d+)?(\.index|\.meta|\.data-.*)?", name)]
@@ -54,7 +55,7 @@ def _needed(objects: Objects, url: Url, step: str | int) -> tuple[Url, dict[str,
 
 
 def _of_a_folder(sizes: dict[str, int], step: str | int) -> dict[str, int]:
-    """Without TensorBoard's logs, and without the versions that are not meant."""
+    """The files to fetch of a folder: all but TensorBoard's logs and the versions that are not meant."""
     versions = layout.versions_among(sizes)
     is_a_model = any(
         name in layout.GRAPH_FILES or _CHECKPOINT_FILE.fullmatch(name) for name in sizes if "/" not in name

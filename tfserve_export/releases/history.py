@@ -91,7 +91,7 @@ def promote(
     *,
     server: RunningServer | None = None,
 ) -> Promotion:
-    """With no number, take the label away."""
+    """Point the label at that version, or take the label away if there is no number."""
     numbered_folders(store)
     if number is not None:
         _require_whole(number, stored_fault(store, store.version(number)))
@@ -223,7 +223,10 @@ def _with_manifest(store: VersionStore, release: Release) -> Release:
 def _one_before(store: VersionStore, versions: dict[int, Place]) -> int:
     """A second rollback goes further back, and never returns to the version that the first one replaced."""
     current = max(versions)
-    while current in versions and (manifest := store.manifest(versions[current])) and "rollback" in manifest.source:
+    while current in versions:
+        manifest = store.manifest(versions[current])
+        if not manifest or "rollback" not in manifest.source:
+            break
         current = manifest.source["rollback"]["copy_of"]
     if earlier := [number for number in versions if number < current]:
         return earlier[-1]

@@ -20,7 +20,7 @@ _GONE = "it has just been removed"
 
 
 def listed_fault(store: VersionStore, version: Place) -> str | None:
-    """As far as the names and sizes of its files tell, which is quick."""
+    """What is wrong with a version, as far as the names and sizes of its files tell. That is quick to check."""
     try:
         return _fault_of_sizes(store.sizes(version), _record(store.read(version / layout.MANIFEST.as_posix())))
     except FileNotFoundError:

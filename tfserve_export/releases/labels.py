@@ -31,7 +31,8 @@ class ModelConfigFile:
 
     @classmethod
     def read(cls, store: "VersionStore") -> "ModelConfigFile":
-        content = store.read(file := store.place / layout.MODEL_CONFIG)
+        file = store.place / layout.MODEL_CONFIG
+        content = store.read(file)
         if content is None:
             model = {"name": store.place.name, "base_path": _server_path(store.place), "model_platform": "tensorflow"}
             return cls(store, ModelServerConfig(model_config_list={"config": [model]}), exists=False)

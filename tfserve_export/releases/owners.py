@@ -13,11 +13,10 @@ from filelock import FileLock, Timeout
 @contextmanager
 def owner_record() -> Iterator[bytes]:
     """What to write into a claim. It names a local lock, which the system releases however this process dies."""
-    with (
-        tempfile.TemporaryDirectory(prefix="tfserve-export-", ignore_cleanup_errors=True) as folder,
-        FileLock(lock := Path(folder, "owner")),
-    ):
-        yield json.dumps({"host": socket.gethostname(), "lock": str(lock)}).encode()
+    with tempfile.TemporaryDirectory(prefix="tfserve-export-", ignore_cleanup_errors=True) as folder:
+        lock = Path(folder, "owner")
+        with FileLock(lock):
+            yield json.dumps({"host": socket.gethostname(), "lock": str(lock)}).encode()
 
 
 def is_known_dead(record: bytes) -> bool:

@@ -72,7 +72,7 @@ class VersionStore(ABC):
 
     @abstractmethod
     def publish(self, staged: Path, version: int | None, finish: Finish, afterwards: Afterwards | None = None) -> int:
-        """Without a `version`, take the next number."""
+        """Publish a staged folder as `version`, or else under the next number, and return that number."""
 
     @abstractmethod
     def remove(self, version: Place) -> None:
@@ -87,7 +87,8 @@ class VersionStore(ABC):
         return ModelConfigFile.read(self).labels
 
     def version(self, number: int) -> Place:
-        if number not in (versions := self.versions()):
+        versions = self.versions()
+        if number not in versions:
             raise InputError(f"{self.place} has no version {number}. It has: {listing(versions, 20) or 'none'}.")
         return versions[number]
 

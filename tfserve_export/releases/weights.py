@@ -60,7 +60,8 @@ def stored_changes(old: Path, new: Path, listed: WeightChanges | None) -> Weight
     with _stored(old) as before, _stored(new) as after:
         own = _of_shapes(*({name: each.shape for name, each in side.items()} for side in (before, after)))
         paired = [name for name in before if name in after and before[name].shape == after[name].shape]
-        moved = [each for name in paired if (each := _moved(name, before[name].read(), after[name].read()))]
+        compared = [_moved(name, before[name].read(), after[name].read()) for name in paired]
+    moved = [each for each in compared if each]
     moved.sort(key=lambda each: -np.inf if each.relative is None else -each.relative)
     unpaired = [name for name in own.added if name not in listed.added] if listed else []
     return replace(listed or own, changed=moved, unchanged=len(paired) - len(moved), unpaired=unpaired)

@@ -43,7 +43,7 @@ class Defaults:
         return filled
 
     def blanked(self, row: Batch) -> Batch:
-        """With every value left out that can be."""
+        """The row with a blank in the place of every value that may be left out."""
         return row | {
             alias: np.full_like(row[alias], b"" if row[alias].dtype == object else np.nan)
             for alias in self._with_a_blank

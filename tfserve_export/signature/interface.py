@@ -224,7 +224,7 @@ def _is_column(spec: Spec) -> bool:
 
 
 def _batched(ports: Mapping[str, Port], ranks: Mapping[str, int]) -> dict[str, Port]:
-    """With a free batch axis, which the proof has shown even where shape inference cannot."""
+    """Give the ports a free batch axis, which the proof has shown even where shape inference cannot."""
     return {
         alias: replace(each, shape=(None, *(each.shape or (None,) * ranks.get(alias, 1))[1:]))
         for alias, each in ports.items()

@@ -39,7 +39,15 @@ def placements(pipeline: Sequence[steps.StepSection], stored: tf.Tensor, orienta
         elif isinstance(step, steps.Crop | steps.Pad):
             margin, sides = _framed(step, sides)
             start += margin * stride
-    return tf.stack(list(Placement(upright, sides, start, stride, double(turns[:, 1:]), double(is_swapped))), 1)
+    placement = Placement(
+        sides=upright,
+        model_sides=sides,
+        start=start,
+        stride=stride,
+        is_reversed=double(turns[:, 1:]),
+        is_swapped=double(is_swapped),
+    )
+    return tf.stack(list(placement), 1)
 
 
 def _resized(step: steps.Resize, sides: tf.Tensor) -> tf.Tensor:
@@ -66,7 +74,7 @@ def _framed(step: steps.Crop | steps.Pad, sides: tf.Tensor) -> tuple[tf.Tensor, 
 
 
 def expected_placement(pipeline: Sequence[steps.StepSection], stored: Sequence[int], orientation: int) -> np.ndarray:
-    """The same for one image, found by watching what each step does to a probe."""
+    """The placement of one image in NumPy, found by watching what each step does to a probe."""
     is_swapped = orientation > 4
     is_reversed = orientation in (3, 4, 7, 8), orientation in (2, 3, 6, 7)
     upright = sides = np.array(stored[::-1] if is_swapped else stored)

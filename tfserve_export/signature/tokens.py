@@ -37,7 +37,7 @@ class Tokens:
         return np.logical_or.accumulate(differs[:, ::-1], 1)[:, ::-1] if self.pads_only_the_end else differs
 
     def blanked(self, outputs: Tensors, real: tf.Tensor) -> Tensors:
-        """With zeros for the padding, so that what a row gets does not depend on the other rows."""
+        """Set the outputs to zero at the padding, so that what a row gets does not depend on the other rows."""
         outputs = dict(outputs)
         for alias, axes in self.axes.items():
             for axis in axes:

@@ -33,7 +33,8 @@ def read_header(data: tf.Tensor) -> WavHeader:
     rate = number(data, fmt + 4, 4)
     rate = checked(rate, (rate >= limits.LEAST_RATE) & (rate <= limits.MOST_RATE), limits.OTHER_RATE)
     frames = _size_of_samples(data, start) // (channels * bits // 8)
-    return WavHeader(encoding, bits, channels, rate, start, checked(frames, frames > 0, limits.NO_SAMPLES))
+    frames = checked(frames, frames > 0, limits.NO_SAMPLES)
+    return WavHeader(encoding=encoding, bits=bits, channels=channels, rate=rate, start=start, frames=frames)
 
 
 def read_samples(data: tf.Tensor, header: WavHeader, most_frames: tf.Tensor) -> tf.Tensor:

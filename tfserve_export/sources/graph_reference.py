@@ -193,7 +193,7 @@ class GraphReference(Reference):
         return {name: _reader(source, name, key) for name, key in (others if self._restore_op else keys).items()}
 
     def _saved_values(self, source: Source) -> dict[str, Callable[[], np.ndarray]]:
-        """The same for the variables that only training reads. One that was not saved may as well be zero."""
+        """How to read the variables that only training uses. One that was not saved may as well be zero."""
         readers: dict[str, Callable[[], np.ndarray]] = {}
         for name in set(self._variables) - self._chosen.keys():
             node, key = self._graph[name], source.own_key(name)

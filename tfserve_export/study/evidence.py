@@ -90,7 +90,7 @@ class Evidence:
         return []
 
     def extended(self, queries: Sequence[Query]) -> "Evidence":
-        """With the source's answers to further queries."""
+        """Add the source's answers to further queries."""
         if not queries:
             return self
         examples = list(self.examples)

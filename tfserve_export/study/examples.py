@@ -40,7 +40,7 @@ class Query:
 
 
 def samples(verify: VerifySection, request: Request, count: int = MAX_SAMPLES) -> Iterator[Query]:
-    """Without `verify.samples`, the requests of `verify.expected` are the real rows that there are."""
+    """The user's real rows: those of `verify.samples`, or else the requests of `verify.expected`."""
     reader = request.reader(verify.label_column)
     records: Iterable[Record] = ()
     if verify.samples:
@@ -73,7 +73,7 @@ def model_inputs(request: Request, queries: Sequence[Query]) -> Batch:
 
 
 def completed(request: Request, queries: Sequence[Query], probe: Probe) -> list[Query]:
-    """With what the model was tried on for the inputs that they lack."""
+    """Fill in the inputs that the queries lack, with the values that the model was tried on."""
     given = joined([each.request for each in queries]) if queries else {}
     rows = each_row(request.completed(given, probe.trial.inputs))
     blanks = [Query({}, "usual")] * len(rows)

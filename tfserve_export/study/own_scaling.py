@@ -40,7 +40,7 @@ class _Seen:
 
     @property
     def ignores_scale(self) -> bool:
-        """As when it standardises each image."""
+        """Whether a dimmed image gives the same values, as when the model standardises each image."""
         return bool(np.abs(self.noise - self.dimmed_noise).max() <= _SLIGHT * np.ptp(self.noise))
 
     @property

@@ -60,7 +60,7 @@ def declared_padding(network: Network, uneven: Collection[str]) -> dict[str, Pad
 
 
 def padding_for(network: Network, alias: str) -> Padding:
-    """With the value that the source itself pads with, where it says."""
+    """How to pad an output: with the value that the source itself pads with, where its graph shows one."""
     maker = network[network.origin(network.outputs[alias], _COPIES)]
     position = {"SparseToDense": 3, "RaggedTensorToTensor": 2}.get(maker.op)
     value = network.value(maker.input[position]) if position else None

@@ -58,7 +58,8 @@ def _at_a_size_that_runs(
 ) -> tuple[str | None, Sides]:
     """A side that only larger inputs take may need one to run at all."""
     failures = []
-    for rows in chain([example], ever_larger(network.inputs, take(example, slice(1))) if forced else ()):
+    larger = ever_larger(network.inputs, take(example, slice(1))) if forced else ()
+    for rows in chain([example], larger):
         try:
             return _followed(network, rows, sizes, forced)
         except CannotFollow as cause:

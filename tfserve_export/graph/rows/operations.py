@@ -111,7 +111,7 @@ def _selection_after(step: OpRun, selected_by: int) -> int:
 
 
 def _fitted(marks: np.ndarray, rank: int) -> np.ndarray:
-    """With the axes that broadcasting would add."""
+    """Give the marks the leading axes that broadcasting would add."""
     return np.reshape(marks, (1,) * (rank - np.ndim(marks)) + np.shape(marks))
 
 

@@ -92,7 +92,7 @@ class Head(ABC, Generic[Keys]):
         """What the outputs of `predict` mean, by alias. A later version is held to that."""
 
     def describe_method(self, method: str) -> dict[str, OutputDescription]:
-        """The same for `classify` or `regress`."""
+        """What the outputs of `classify` or `regress` mean, by alias."""
         return {}
 
     def classify(self, outputs: Tensors) -> Tensors:

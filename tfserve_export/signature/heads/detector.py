@@ -87,7 +87,7 @@ class _DetectorReading:
         )
 
     def _has_columns_first(self) -> bool:
-        """As YOLOv8 has them, in [rows, 4 + classes, boxes]."""
+        """Whether the output is laid out as YOLOv8's is, in [rows, 4 + classes, boxes]."""
         if self._stated.axis:
             return self._stated.axis == "first"
         shapes = {alias: shape for alias, shape in self._shapes.items() if len(shape) == 3}

@@ -51,7 +51,7 @@ def _filtered(images: tf.Tensor, size: Any, method: str) -> tf.Tensor:
 
 
 def _starts_with_the_height(height: tf.Tensor, width: tf.Tensor, size: Any) -> tf.Tensor:
-    """As the installed release decides it (python-pillow/Pillow#9524 and #9549)."""
+    """Whether the installed Pillow resizes the height first (python-pillow/Pillow#9524 and #9549)."""
     shrinks = height > size[0]
     if _RELEASE >= (13, 0):
         return shrinks & (height - size[0] > 2 * (width - size[1]))

@@ -169,7 +169,7 @@ def _has_no_accents(words: Sequence[str], questions: list[Question], *, is_state
 
 
 def _has_accents(word: str) -> bool:
-    """Also a Hangul syllable, which stripping accents takes apart."""
+    """Whether stripping accents would change the word. It also takes a Hangul syllable apart."""
     if word.isascii():
         return False
     return unicodedata.normalize("NFD", word) != word or any(unicodedata.category(each) == "Mn" for each in word)

@@ -31,8 +31,10 @@ def made_up_tables(domains: Mapping[int, Domain], rows: int) -> list[MadeUpTable
             tables.append((usual[turn] | changed, True))
 
     means = {place: each.usual.mean() for place, each in domains.items() if not each.is_category}
-    for table, factor in zip(usual, _FACTORS if means else (), strict=False):
-        tables.append((table | {place: mean + (table[place] - mean) * factor for place, mean in means.items()}, False))
+    if means:
+        for table, factor in zip(usual, _FACTORS, strict=False):
+            stretched = {place: mean + (table[place] - mean) * factor for place, mean in means.items()}
+            tables.append((table | stretched, False))
     return [({place: _encoded(values) for place, values in table.items()}, is_usual) for table, is_usual in tables]
 
 

@@ -114,7 +114,7 @@ def _stated_start(graph: Graph, initializer: str | None, shape: tuple[int, ...])
 
 
 def _usual_start(shadow: np.ndarray) -> _Start | None:
-    """Without a graph to say: one constant throughout, or for a kernel the default, Glorot's uniform range."""
+    """A shadow's likely initial range where no graph states it: one constant, or for a kernel Glorot's range."""
     first = float(shadow.flat[0])
     if (shadow == first).all() and (shadow.size > 1 or first in (0, 1)):
         return _Start(first, first)

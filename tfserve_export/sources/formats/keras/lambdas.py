@@ -39,7 +39,10 @@ def restate_lambdas(
     *,
     trust: bool,
 ) -> Restated:
-    """With `trust`, those that the recipe does not state stay as they are. `shapes` are known outputs, by layer."""
+    """Put the recipe's functions in the place of the code that Lambda layers store.
+
+    With `trust`, those that the recipe does not state stay as they are. `shapes` are known outputs, by layer.
+    """
     result = Restated(copy.deepcopy(config))
     functions: dict[str, Function] = {}
     layers = [each for each in entries(result.config) if each["class_name"] == "Lambda"]
@@ -168,7 +171,7 @@ def _stated_shape(settings: dict[str, Any]) -> Shape | None:
 
 
 def _saved_output_shape(layer: dict[str, Any], config: dict[str, Any]) -> Shape | None:
-    """As the layer states it, or as newer files record it for the layer after."""
+    """A layer's output shape, as it states that itself or as newer files record it for the next layer."""
     stated = _stated_shape(layer["config"])
     if stated is not None:
         return stated
