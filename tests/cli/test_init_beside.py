@@ -8,12 +8,14 @@ import joblib
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 import tf_keras
+import tokenizers
 import yaml
 from sklearn import preprocessing as pre
 from sklearn.pipeline import make_pipeline
 
-from support import random, served
+from support import random, save_model, served, v1
 from tfserve_export.core.tensors import Port
 from tfserve_export.sources.inspect.advice import advice
 
@@ -84,3 +86,34 @@ def test_a_pickled_tokeniser_and_the_labels_that_fit(cli):
 def test_advice_fits_the_model(dtype, takes, gives, wanted, unwanted):
     text = advice([Port(dtype, (None, *takes), "x:0")], [Port("float32", (None, *gives), "y:0")])
     assert wanted in text and unwanted not in text
+
+
+@pytest.mark.parametrize("tokeniser", ["tokenizer.json", "vocab.txt"])
+def test_a_folder_from_save_pretrained(cli, tokeniser):
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "good", "bad"]
+    table = np.array([[0, 0]] * 5 + [[-3, 3], [3, -3]], "float32")
+
+    def build():
+        ids, mask = (v1.placeholder(tf.int32, [None, None]) for _ in range(2))
+        real = tf.gather(table, ids) * tf.cast(mask, tf.float32)[..., None]
+        return {"input_ids": ids, "attention_mask": mask}, {"logits": tf.reduce_sum(real, 1)}
+
+    Path("sentiment/saved_model").mkdir(parents=True)
+    Path(save_model(build)).rename("sentiment/saved_model/1")
+    Path("sentiment/tf_model.h5").write_bytes(b"")
+    Path("sentiment/config.json").write_text(json.dumps({"id2label": {0: "negative", 1: "positive"}}))
+    Path("sentiment/tokenizer_config.json").write_text(json.dumps({"do_lower_case": True, "model_max_length": 16}))
+    Path("sentiment/vocab.txt").write_text("\n".join(words))
+    if tokeniser == "tokenizer.json":
+        tokenizers.BertWordPieceTokenizer("sentiment/vocab.txt").save("sentiment/tokenizer.json")
+
+    code, out, err = cli("init", "sentiment", "--json")
+    assert (code, json.loads(out)["name"]) == (0, "sentiment"), err
+    recipe = yaml.safe_load(Path("recipes/sentiment.yaml").read_text())
+    assert recipe["input"] == {"kind": "text", "tokenizer": f"sentiment/{tokeniser}"}
+    code, out, err = cli("+recipe=sentiment", "output.given=logits")
+    assert code == 0, out + err
+    assert served("exports/sentiment/1", text=["Good", "bad bad"])["classes"][:, 0].tolist() == [
+        b"positive",
+        b"negative",
+    ]

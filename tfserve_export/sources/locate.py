@@ -36,7 +36,8 @@ def locate(path: Path, options: ReadOptions) -> tuple[Reader, Location]:
         hint = f" Beside it are: {listing(nearby)}." if nearby else ""
         raise InputError(f"source: {path} does not exist.{hint}")
     if (path / "saved_model").is_dir() and (path / "config.json").is_file():  # as Hugging Face's save_pretrained writes
-        return locate(path / "saved_model", options)
+        reader, location = locate(path / "saved_model", options)
+        return reader, replace(location, name=path.resolve().name)
     version = _chosen_version(path, options.restore.step)
     if version:
         latest = options.restore.model_copy(update={"step": "latest"})  # the step has been spent on the version

@@ -45,8 +45,7 @@ def _roles(file: Path, inputs: Sequence[Port], outputs: Sequence[Port]) -> Itera
     numbers = [port for port in inputs if port.dtype != "string"]
     if held in TRANSFORMERS and len(numbers) == 1 and not takes_images(inputs):
         yield from _transformer_roles(file, numbers[0], outputs)
-    is_tokeniser = held.endswith(".text.Tokenizer") or re.fullmatch(r"(?i).*tokeni[sz]er\.json", file.name)
-    if is_tokeniser and any(len(port.shape or ()) == 2 for port in numbers):
+    if _is_tokeniser(file, held) and any(len(port.shape or ()) == 2 for port in numbers):
         yield Noticed(file, _TOKENISER, "the model was trained on this tokeniser's ids")
     may_hold_labels = held.startswith("sklearn.preprocessing.") or _LABEL_NAME.fullmatch(file.name)
     if may_hold_labels and file.suffix.lower() in _LABEL_SUFFIXES and len(outputs) == 1:
@@ -54,6 +53,12 @@ def _roles(file: Path, inputs: Sequence[Port], outputs: Sequence[Port]) -> Itera
             count = len(read_labels(LabelsSection(file=file)))
             if count == max(_row_size(outputs[0]) or 0, 2) and len(outputs[0].shape or ()) == 2:
                 yield Noticed(file, _LABELS, "these are the names of the model's classes")
+
+
+def _is_tokeniser(file: Path, held: str) -> bool:
+    if file.name == "vocab.txt":  # older folders of `save_pretrained` have no tokenizer.json
+        return file.with_name("tokenizer_config.json").is_file() and not file.with_name("tokenizer.json").is_file()
+    return held.endswith(".text.Tokenizer") or bool(re.fullmatch(r"(?i).*tokeni[sz]er\.json", file.name))
 
 
 def _transformer_roles(file: Path, into: Port, outputs: Sequence[Port]) -> Iterator[Noticed]:
