@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -20,6 +21,18 @@ settings.register_profile(
     phases=[Phase.generate],  # shrinking a failure would take hundreds of exports
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector the libraries' objects, which live on, and run it less often."""
+    gc.freeze()
+    gc.set_threshold(10_000)
+
+
+def pytest_itemcollected(item):
+    quick = item.get_closest_marker("slow_except")
+    if quick and item.callspec.id not in quick.args:
+        item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True)
