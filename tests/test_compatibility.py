@@ -56,6 +56,7 @@ def test_a_stored_configuration_is_still_a_recipe(export):
 SECOND = ["heads", "regression", "starter"]  # recipes of release a2db0a0, each with the version that it exported
 
 
+@pytest.mark.slow_except("heads")
 @pytest.mark.parametrize("name", ["batch_norm", *SECOND])
 def test_versions_of_both_releases_replay_compare_and_roll_back(export, cli, name):
     shutil.copytree(FIXTURES / "release_a2db0a0", ".", dirs_exist_ok=True)

@@ -23,6 +23,7 @@ def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/operating.md"])
 def test_commands(cli, page):
     """.ci/run runs the two that make a virtual environment. Servers get a free port instead of 8501."""

@@ -75,6 +75,7 @@ def test_a_step_that_changes_the_shape(export, given):
     np.testing.assert_allclose(served(result.path, x=X)["y"], np.hstack([X, X * X]) @ random(6, 2), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_steps_on_pixels_and_on_text(export):
     source = save_model(lambda: ({"x": (x := v1.placeholder(tf.float32, [None, 4, 6, 3]))}, {"y": x + 0}), "pixels")
     result = export("input=jpeg", source=source, preprocess=step("mirrored"))
@@ -135,6 +136,7 @@ def test_a_step_may_use_values_from_its_module(export):
         export(source=result.config["source"], input={"dtype": "string"}, preprocess=step("looked_up"))
 
 
+@pytest.mark.slow
 def test_a_step_that_crops_gets_the_image_as_it_was_sent(export):
     source = save_model(lambda: ({"x": (x := v1.placeholder(tf.float32, [None, 4, 6, 3]))}, {"y": x + 0}))
     result = export("input=jpeg", source=source, preprocess=step("middle") + step("weighted"))

@@ -31,6 +31,7 @@ def test_versions_count_up_and_nothing_is_overwritten(export):
         export("+recipe=dense_binary", "version=7")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("folder", ["my run [lr=0.1] é", "back\\slash"])
 def test_odd_paths_work_from_source_to_export(export, folder):
     shutil.copytree(SAMPLES / "cifar10", folder)
@@ -71,6 +72,7 @@ def test_a_killed_exports_staging_is_cleared_but_not_a_running_ones(tmp_path):
     assert sorted(child.name for child in base.iterdir()) == ["1", "2"]
 
 
+@pytest.mark.slow_except("1000")
 @pytest.mark.parametrize("room", [1_000, 1_000_000])
 def test_a_full_disk(export, room):
     """A limit on file size stands in for it: writes fail midway in the same way."""

@@ -53,6 +53,7 @@ on_both_sets_of_images = pytest.mark.parametrize(
 )
 
 
+@pytest.mark.slow_except("arguments0-logits_training_ema-made_up_golden")
 @on_both_sets_of_images
 @pytest.mark.parametrize(
     ("arguments", "reference"),
@@ -79,6 +80,7 @@ def test_cifar10_takes_mixed_sizes_in_one_batch(shipped):
     )
 
 
+@pytest.mark.slow_except("sample:wine")
 @pytest.mark.parametrize("source", ["sample:wine", FIXTURES / "dense/v1_checkpoint"])
 def test_dense_matches_tensorflow_0_12(export, source):
     expected = golden("dense")
@@ -89,6 +91,7 @@ def test_dense_matches_tensorflow_0_12(export, source):
     assert reply["key"].tolist() == keys.tolist()
 
 
+@pytest.mark.slow_except("made_up_golden")
 @on_both_sets_of_images
 def test_inception_matches_tensorflow_1_15_in_one_batch(shipped, recorded):
     images, expected = recorded("inception")

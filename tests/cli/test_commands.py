@@ -54,6 +54,7 @@ def test_the_lines_printed_for_a_wrong_keep_prob_fix_it(cli):
     assert (code, cli("+recipe=fixed", source)[0]) == (1, 0)
 
 
+@pytest.mark.slow
 def test_an_input_that_no_output_needs_draws_a_warning(cli):
     source = f"source={FIXTURES}/inception/retrained_graph.pb"
     out = cli("+recipe=inception_retrained", source, "input=tensor", "model.inputs={pixels:Mul:0}", "optimize=none")[1]
@@ -84,6 +85,7 @@ def test_inspect(cli):
     assert "Placeholder_2:0  false" in cli("inspect", FIXTURES / "batch_norm/train")[1]
 
 
+@pytest.mark.slow_except("source0")
 @pytest.mark.parametrize(
     "source",
     [

@@ -24,6 +24,7 @@ def results():
         return list(csv.DictReader(stream)), file.with_name("report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 @needs_public
 def test_the_founding_sweep_is_ranked(cli):
     assert (
@@ -63,6 +64,7 @@ def test_a_failed_job_stops_no_other_and_the_winner_can_be_published(cli, monkey
     assert list(layout.versions(Path("out [é]/dense_binary"))) == [1]
 
 
+@pytest.mark.slow
 def test_checkpoint_steps_and_paths_can_be_swept(cli):
     cli("init", FIXTURES / "batch_norm/train", "--name", "mine")
     assert cli("-m", "+recipe=mine", "restore.step=range(90,101,10)", "version=step")[0] == 0

@@ -45,6 +45,7 @@ def test_all_faults_are_reported_at_once():
         compose(["+recipe=cifar10_jpeg", "output.k=0", "version=last"])
 
 
+@pytest.mark.slow
 def test_a_fault_is_found_before_tensorflow_loads():
     program = (
         "import sys; from tfserve_export.cli import main; "

@@ -42,6 +42,7 @@ def saved(tokeniser, after):
     return module.serve
 
 
+@pytest.mark.slow_except("by_fast_bert")
 @pytest.mark.parametrize("tokeniser", [by_whitespace, by_bert, by_fast_bert])
 def test_no_loop_is_needed(export, tokeniser):
     serve = saved(tokeniser, lambda ids: tf.gather(TABLE, ids.to_tensor(shape=[None, 5])))

@@ -62,7 +62,8 @@ def exported(export, name, shape, build, *arguments):
     return export(*arguments, source=frozen(shape, build), name=name, model={"outputs": {"y": "y"}})
 
 
-@pytest.mark.parametrize("optimize", ["exact", pytest.param("none", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("optimize", ["exact", "none"])
 def test_onednn_serves_the_right_answers(export, optimize):
     expected = {}
     for name, (shape, build, in_numpy) in CASES.items():
@@ -76,6 +77,7 @@ def test_onednn_serves_the_right_answers(export, optimize):
         np.testing.assert_allclose(np.load(f"{folder}.y.npy"), y, atol=1e-5, err_msg=folder)
 
 
+@pytest.mark.slow
 def test_the_proof_sees_a_fusion_that_depends_on_the_shape_of_the_input():
     shape, build, _ = CASES["layer_norm"]
     source = frozen(shape, build)

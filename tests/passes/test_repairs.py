@@ -142,6 +142,7 @@ def test_the_batch_axis_is_freed(export, build, repair):
         np.testing.assert_allclose(served(result.path, x=X[:count])["y"], X[:count] @ W, atol=1e-6)
 
 
+@pytest.mark.slow_except("rows_axis0-arguments0-editing shapes")
 @pytest.mark.parametrize(
     ("rows_axis", "arguments", "repair"),
     [((1,), [], "editing shapes"), ((), [], "then together"), ((1,), ["optimize=float16"], "editing shapes")],

@@ -72,6 +72,7 @@ def saved(length, *stack):
     return model
 
 
+@pytest.mark.slow_except("4")
 @pytest.mark.parametrize("stride", [1, 4])
 def test_a_recurrent_rewrite_that_is_wrong_in_its_remaining_steps_is_caught(export, monkeypatch, stride):
     in_a_loop = Stepper._in_a_loop
@@ -89,6 +90,7 @@ def test_a_recurrent_rewrite_that_is_wrong_in_its_remaining_steps_is_caught(expo
     np.testing.assert_allclose(served(result.path, x=x)["y"], model(x), atol=1e-5)
 
 
+@pytest.mark.slow_except("9-0.0")
 @pytest.mark.parametrize(("length", "value"), [(9, 0.0), (None, -9.9)])
 def test_a_recurrent_rewrite_that_is_wrong_for_holes_in_a_mask_is_caught(export, monkeypatch, length, value):
     results_of = recurrent.results_of

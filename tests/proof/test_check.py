@@ -173,6 +173,7 @@ def test_a_sound_model_passes(check, make):
     assert check(make().parent) == (0, "")
 
 
+@pytest.mark.slow
 def test_our_own_exports_pass_for_every_target(check, shipped):
     for export in shipped.values():
         assert check(export.path, "--target", "cloud_ml", "--server-version", "2.15") == (0, "")

@@ -175,6 +175,7 @@ def test_a_source_that_cannot_run_by_itself_says_what_the_proof_leaves_out(expor
     assert 'does not cover reading the graph, the pass "resolve branches"' in messages(result.checks, "warning")
 
 
+@pytest.mark.slow
 def test_channels_first_has_its_own_reference_on_any_cpu():
     def build(x):
         return tf.nn.max_pool2d(tf.nn.conv2d(x, random(3, 3, 4, 2), 1, "SAME", "NCHW"), 2, 2, "VALID", "NCHW")

@@ -55,6 +55,7 @@ ONE_EXAMPLE = {
 }
 
 
+@pytest.mark.slow_except("last step", "point cloud")
 @pytest.mark.parametrize("name", ONE_EXAMPLE)
 def test_an_input_that_may_be_one_example_is_asked_about(export, name):
     function, shape, batch = ONE_EXAMPLE[name]
@@ -65,6 +66,7 @@ def test_an_input_that_may_be_one_example_is_asked_about(export, name):
     np.testing.assert_allclose(reply["y"], expected[:, 0] if is_batch_of_one else expected, atol=1e-5)
 
 
+@pytest.mark.slow_except("shape0-arguments0")
 @pytest.mark.parametrize(("shape", "arguments"), [([384], []), ([None], ["input.shape=[384]"])])
 def test_a_list_that_is_fed_sound_files_is_one_waveform(export, shape, arguments):
     result = export("input=wav", "input.sample_rate=8000", *arguments, source=source_of(at_least_one_frame, shape))
@@ -110,6 +112,7 @@ FRAMED = {
 }
 
 
+@pytest.mark.slow_except("cut into frames")
 @pytest.mark.parametrize("name", FRAMED)
 def test_each_row_gets_all_of_its_frames(export, name):
     function, shape = FRAMED[name]
@@ -143,6 +146,7 @@ def test_an_output_that_only_unusual_rows_lengthen_says_how_much_is_real(export)
     assert (reply["y"].tolist(), reply["y_lengths"].tolist()) == ([[0, 2], [0, 0], [0, 0]], [2, 1, 0])
 
 
+@pytest.mark.slow
 def test_a_recurrence_behind_a_transpose_is_time_major(export):
     steps, x = keras.Input((None, 3), name="x"), random(6, 7, 3)
     model = keras.Model(steps, keras.layers.GRU(4, name="y")(keras.ops.transpose(steps, (1, 0, 2))))

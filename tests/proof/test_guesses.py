@@ -85,6 +85,7 @@ def test_classes_are_ranked_where_their_probabilities_have_all_become_zero(expor
     assert served(result.path, x=[[0, 1000, 500]])["classes"].tolist() == [[1, 2, 0]]
 
 
+@pytest.mark.slow_except("keras-m.h5")
 @pytest.mark.parametrize(
     ("library", "file"), [(keras, "m.keras"), (keras, "m.h5"), (tf_keras, "m.h5"), (tf_keras, "m.keras")]
 )

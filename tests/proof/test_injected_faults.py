@@ -249,6 +249,9 @@ LISTED = {
 }
 
 
+@pytest.mark.slow_except(
+    "fold scales and shifts", "edit shapes", "avoid wrong fusions", "pair pixels", "compute in bfloat16"
+)
 @pytest.mark.parametrize("name", LISTED)
 def test_a_wrong_pass_is_named(export, monkeypatch, name):
     (listed, weights), (save, fault), run = LISTED[name], PASS_FAULTS[name], Pass.__call__
@@ -362,6 +365,7 @@ INPUTS = {
 }
 
 
+@pytest.mark.slow_except("tensor", "text")
 @pytest.mark.parametrize("kind", sorted(options("input")))
 def test_a_wrong_input_is_caught_in_every_signature(export, monkeypatch, kind):
     Path("vocab.txt").write_text("\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", *map(str, range(50))]))
@@ -391,6 +395,7 @@ def test_every_step_has_a_fault():
     assert {kind.model_fields["type"].default for kind in BUILT_IN} == {*elsewhere, *STEPS}
 
 
+@pytest.mark.slow_except("resize")
 @pytest.mark.parametrize("kind", STEPS)
 def test_a_wrong_step_is_caught(export, monkeypatch, kind):
     (step,) = (resolve_name(each.code) for each in BUILT_IN if each.model_fields["type"].default == kind)
@@ -406,6 +411,7 @@ def test_a_wrong_mean_is_caught(export, monkeypatch):
         export("input.shape=[3,3]", preprocess=["mean"], **one_value((None, 3)))
 
 
+@pytest.mark.slow
 def test_a_wrong_decoder_is_caught(export, monkeypatch):
     decoder = jpeg.Decoder
     monkeypatch.setattr(
@@ -415,6 +421,7 @@ def test_a_wrong_decoder_is_caught(export, monkeypatch):
         export("+recipe=cifar10_jpeg")
 
 
+@pytest.mark.slow_except("6")
 @pytest.mark.parametrize("wrong", range(2, 9))
 def test_a_wrong_orientation_table_is_caught(export, monkeypatch, wrong):
     monkeypatch.setitem(orientation.TURNS, wrong, orientation.TURNS[wrong % 8 + 1])
@@ -455,6 +462,7 @@ def mirrored(method):
     return lambda self, outputs: method(self, {"y": outputs["y"][:, :, ::-1]})
 
 
+@pytest.mark.slow_except("top_k", "embedding")
 @pytest.mark.parametrize("kind", sorted(options("output")))
 def test_a_wrong_head_is_caught_in_each_signature(export, monkeypatch, kind):
     for head_class, shape, arguments, methods in HEADS[kind]:
@@ -481,6 +489,7 @@ def test_labels_in_the_wrong_order_are_caught(export, monkeypatch, head, width):
         )
 
 
+@pytest.mark.slow_except("exact")
 @pytest.mark.parametrize("optimize", ["exact", "none", "float16"])
 def test_a_wrong_writer_is_caught_in_every_signature(export, monkeypatch, optimize):
     def wrongly(servable, *arguments, **options):

@@ -24,6 +24,7 @@ def test_accuracy_from_a_csv_file(export, wine):
     assert export(*wine).metrics["accuracy"] == ACCURACY
 
 
+@pytest.mark.slow
 @needs_public
 @pytest.mark.parametrize("arguments", [[], ["output=raw"]])
 def test_accuracy_from_a_folder_for_each_class(export, arguments):
@@ -85,6 +86,7 @@ def test_a_sample_that_does_not_decode_is_named(export, place):
         export(*arguments)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("choice", "most"), [("float16", 0.51), ("int8", 0.26)])
 def test_smaller_weights_report_their_effect(export, shipped, choice, most):
     result = export("+recipe=cifar10_jpeg", f"optimize={choice}")

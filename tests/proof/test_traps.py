@@ -9,6 +9,7 @@ from support.traps import TRAPS
 from tfserve_export import CheckFailed
 
 
+@pytest.mark.slow_except("negative_axis", "multi_label_logits", "any_over_the_batch", "input_named_like_a_switch")
 @pytest.mark.parametrize("name", TRAPS)
 def test_trap(export, tmp_path, name):
     keras.utils.set_random_seed(0)

@@ -61,6 +61,7 @@ def quick_polls(monkeypatch):
     monkeypatch.setattr(repository, "POLL_SECONDS", 0.05)
 
 
+@pytest.mark.slow
 def test_no_request_fails_from_the_first_version_to_the_last(export, cli):
     base = publish(export, 10.0).path.parent
     assert cli("promote", base, 1, "--label", "stable")[0] == 0

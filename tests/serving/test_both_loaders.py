@@ -65,6 +65,7 @@ def options(group):
     return sorted(file.stem for file in (ROOT / "conf" / group).glob("*.yaml"))
 
 
+@pytest.mark.slow_except("tensor-[predict]", "dense-[predict,regress]")
 @pytest.mark.parametrize("methods", ["[predict]", "[predict,regress]"])
 @pytest.mark.parametrize("kind", options("input"))
 def test_every_input(export, kind, methods):
@@ -79,6 +80,7 @@ def test_every_input(export, kind, methods):
         np.testing.assert_allclose(in_both(result, "regress", inputs=examples)["outputs"].ravel(), reply["y"].ravel())
 
 
+@pytest.mark.slow
 def test_a_tagger(export):
     Path("vocab.txt").write_text("\n".join(["[PAD]", "[UNK]", "[CLS]", "[SEP]", *map(str, range(50))]))
 
@@ -109,6 +111,7 @@ def test_a_table_from_an_asset(export, batch):
     assert in_both(export(f"model.batch={batch}", source=source), word=WORDS)["id"].tolist() == [1, -1, 2]
 
 
+@pytest.mark.slow
 def test_the_tables_of_keras_layers(export):
     text = keras.Input([], dtype="string", name="x")
     tokens = keras.layers.TextVectorization(vocabulary=["ochre", "teal"], output_sequence_length=2)(text)
@@ -133,6 +136,7 @@ TABLES = {
 }
 
 
+@pytest.mark.slow_except("mutable-True")
 @pytest.mark.parametrize("is_in_a_loop", [False, True])
 @pytest.mark.parametrize("kind", TABLES)
 def test_every_kind_of_table(export, kind, is_in_a_loop):

@@ -74,6 +74,7 @@ def test_a_full_thread_pool_is_never_blamed_on_a_row(predict):
     assert (code, json.loads(out)["ok"], "still busy" in errors) == (2, False, True)
 
 
+@pytest.mark.slow
 def test_a_row_that_is_too_large_for_grpc_is_blamed(urls):
     with pytest.raises(RequestError, match="larger than max"):
         predictors.connect(urls["grpc"], "dense", None, "serving_default")({"x": np.ones((1, 300_000), np.float32)})

@@ -34,6 +34,7 @@ def assert_as_in_python(jobs, replies):
     np.testing.assert_allclose(replies[1]["score"], golden("dense")["probability"], atol=1e-5, rtol=0)
 
 
+@pytest.mark.slow
 def test_shipped_recipes(jobs):
     assert_as_in_python(jobs, [cpp_loader.ask(*job) for job in jobs])
 

@@ -85,6 +85,7 @@ def assert_one_of_each(vertex):
     assert only(vertex.endpoints)["trafficSplit"] == {deployed["id"]: 100}
 
 
+@pytest.mark.slow_except("dense_binary")
 @pytest.mark.parametrize("name", ["dense_binary", "cifar10_jpeg"])
 def test_a_deployment_ends_in_a_replayed_request(deploy, vertex, shipped, name):
     code, out, _ = deploy(model=shipped[name].path.parent)
@@ -226,6 +227,7 @@ def test_retries_come_to_an_end(deploy, vertex, monkeypatch):
     assert (code, "503" in err, "Nothing was created" in err) == (2, True, True)
 
 
+@pytest.mark.slow_except("poll-1")
 @pytest.mark.parametrize(("call", "passes"), [("store", 2), ("poll", 0), ("poll", 1), ("poll", 2), ("predict", 0)])
 def test_a_second_run_resumes(deploy, vertex, call, passes):
     vertex.faults[call] = [None] * passes + [403]

@@ -196,6 +196,7 @@ def test_replay_catches_a_server_with_other_weights(servers, export, cli):
     assert (code, "does not answer as the export did" in out) == (1, True)
 
 
+@pytest.mark.slow
 def test_no_request_fails_while_versions_come_and_one_is_broken(export, monkeypatch):
     monkeypatch.setattr(repository, "POLL_SECONDS", 0.02)
     first = export("+recipe=dense_binary")

@@ -57,6 +57,7 @@ def photos():
     return np.array(image)[..., 0] > 0, files
 
 
+@pytest.mark.slow_except("steps1-yx-fractions")
 @pytest.mark.parametrize(
     ("steps", "order", "units"),
     [(LETTERBOX, "xy", "pixels"), (COVER, "yx", "fractions"), (CROPS, "xy", "fractions")],
@@ -68,6 +69,7 @@ def test_boxes_are_where_the_file_has_them(export, steps, order, units):
     np.testing.assert_allclose(served(result.path, image_bytes=photos()[1])["boxes"], [[box, [0] * 4]] * 8, atol=1e-4)
 
 
+@pytest.mark.slow_except("steps0")
 @pytest.mark.parametrize("steps", [LETTERBOX, COVER])
 def test_masks_lie_over_the_files_pixels(export, steps):
     bright, files = photos()
@@ -92,6 +94,7 @@ def test_a_mask_of_the_centre_only_is_refused(export):
         export(source=model(lambda x: {"y": x[:, 2:-2, 2:-2, :1] - 9}), input="jpeg", preprocess=COVER, output=MASKS)
 
 
+@pytest.mark.slow_except("finder-output0")
 @pytest.mark.parametrize(("source", "output"), [(finder, IN_IMAGE), (marker, MASKS)])
 def test_a_wrong_placement_is_caught(export, monkeypatch, source, output):
     framed = placement._framed

@@ -111,6 +111,7 @@ def mutated(data, rng):
     return data.tobytes()[: rng.integers(1, len(data)) if rng.random() < 0.2 else None]
 
 
+@pytest.mark.slow_except("JPEG")
 @pytest.mark.parametrize("kind", KINDS)
 def test_damaged_exif_never_fails_an_image(kind):
     rng, read = np.random.default_rng(0), runner(orientation.read)
@@ -155,6 +156,7 @@ def test_webp_needs_a_recent_server():
         plain.decode(encoded(IMAGE, "WEBP"), 3, MAX_PIXELS, webp=False)
 
 
+@pytest.mark.slow_except("4")
 @pytest.mark.parametrize("channels", [1, 4])
 def test_grey_and_alpha_from_every_format(channels):
     for image in (IMAGE, translucent(), IMAGE.quantize()):

@@ -46,6 +46,7 @@ def echo(export):
     return run
 
 
+@pytest.mark.slow_except("shape0-RGB-1")
 @pytest.mark.parametrize(("shape", "mode", "atol"), [((12, 10, 3), "RGB", 1), ((12, 10), "L", 3)])
 def test_every_format_in_one_batch(echo, shape, mode, atol):
     reply = served(echo([{"type": "decode", "dct": "accurate"}], shape), image_bytes=list(FILES.values()))["y"]
@@ -53,6 +54,7 @@ def test_every_format_in_one_batch(echo, shape, mode, atol):
         np.testing.assert_allclose(found, pixels(data, mode), atol=atol, err_msg=name)
 
 
+@pytest.mark.slow_except("accurate-INTEGER_ACCURATE")
 @pytest.mark.parametrize(
     ("dct", "method"), [("accurate", "INTEGER_ACCURATE"), ("fast", "INTEGER_FAST"), ("default", "")]
 )
@@ -61,6 +63,7 @@ def test_jpegs_decode_exactly_as_configured(echo, dct, method):
     np.testing.assert_array_equal(reply, tf.io.decode_jpeg(FILES["JPEG"], dct_method=method))
 
 
+@pytest.mark.slow_except("exact")
 @pytest.mark.parametrize("optimize", ["exact", "fast_decode"])
 def test_photos_are_turned_upright_unless_the_recipe_says_not(echo, optimize):
     exif = Image.Exif()
@@ -106,6 +109,7 @@ PIPELINES = {
 }
 
 
+@pytest.mark.slow_except("letterbox")
 @pytest.mark.parametrize("name", PIPELINES)
 def test_steps_on_mixed_sizes(echo, name):
     steps, reference = PIPELINES[name]
@@ -114,6 +118,7 @@ def test_steps_on_mixed_sizes(echo, name):
     np.testing.assert_allclose(reply, [reference(tf.constant(np.float32(image))) for image in images], atol=1e-4)
 
 
+@pytest.mark.slow_except("steps1")
 @pytest.mark.parametrize(
     "steps",
     [[resize("half_pixel", keep_aspect="cover"), "crop"], ["pad", "crop"], [resize("half_pixel", antialias=True)]],
@@ -135,6 +140,7 @@ def test_plain_pixels_are_preprocessed_too(echo):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("shape", "arrange"), [((3, 12, 10), lambda x: x.transpose(2, 0, 1)), ((360,), np.ravel)])
 def test_channels_first_and_flattened_inputs(echo, shape, arrange):
     layout = {"layout": "channels_last"} if len(shape) == 1 else {}

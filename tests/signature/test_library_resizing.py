@@ -50,6 +50,7 @@ def test_opencvs_pixels_are_within_a_level(method):
         assert np.abs(opencv_reference.by_formula(image, size, method) - wanted).max() <= levels
 
 
+@pytest.mark.slow
 def test_a_served_jpeg_is_decoded_cropped_and_resized_as_in_pillow(export):
     files = [encoded(picture(*size)) for size in ((60, 50), (45, 90))]
     path = echo(
@@ -59,6 +60,7 @@ def test_a_served_jpeg_is_decoded_cropped_and_resized_as_in_pillow(export):
     np.testing.assert_array_equal(served(path, image_bytes=files)["y"], wanted)
 
 
+@pytest.mark.slow
 def test_opencvs_area_is_proved_without_opencv(export, monkeypatch):
     monkeypatch.setattr(opencv_reference, "find_spec", lambda _: None)
     step = {"type": "resize", "convention": "opencv", "method": "area", "keep_aspect": "cover"}
@@ -67,6 +69,7 @@ def test_opencvs_area_is_proved_without_opencv(export, monkeypatch):
     np.testing.assert_array_equal(reply, np.reshape(image, (12, 3, 10, 3, 3)).mean((1, 3)).round())
 
 
+@pytest.mark.slow_except("tfserve_export.signature.steps.pillow-pillow-1")
 @pytest.mark.parametrize(("module", "convention", "levels"), [(pillow, "pillow", 1), (opencv, "opencv", 2)])
 def test_wrong_pixels_are_caught(export, monkeypatch, module, convention, levels):
     resize = module.resize

@@ -104,6 +104,7 @@ def test_what_cannot_be_tagged_is_refused(export, tagger, arguments, why):
         export(*tagger, *arguments)
 
 
+@pytest.mark.slow_except("BPE")
 @pytest.mark.parametrize("kind", ["BPE", "Unigram"])
 def test_wrong_words_are_caught(export, in_empty_folder, monkeypatch, kind):
     source = Encoder(saved(trained(kind)).get_vocab_size(), len(TAGS)).source(pools=False)

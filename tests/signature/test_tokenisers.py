@@ -45,6 +45,7 @@ def test_ids_and_offsets_are_the_librarys(kind):
     assert texts_that_differ(HuggingFace(copy_of(library)), library, 400) == ([], [])
 
 
+@pytest.mark.slow_except("as Llama")
 @pytest.mark.parametrize(
     ("normaliser", "splitter", "model"),
     [
@@ -116,6 +117,7 @@ def test_a_pair_may_cut_only_its_second_text():
         in_the_graph(ours, ["a b c d e f g"], ["h"], max_tokens=10)
 
 
+@pytest.mark.slow_except("WordPiece")
 @pytest.mark.parametrize("kind", KINDS)
 def test_pairs_are_served(export, kind):
     library = saved(trained(kind))
@@ -145,6 +147,7 @@ def test_a_sentencepiece_model_is_served_once_its_framing_is_known(export, kind)
     np.testing.assert_allclose(served(result.path, text=texts)["y"], expected, atol=1e-4)
 
 
+@pytest.mark.slow_except("WordPiece")
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_wrong_tokeniser_is_caught(export, monkeypatch, kind):
     library = saved(trained(kind))

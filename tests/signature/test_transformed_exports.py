@@ -118,6 +118,7 @@ def test_every_transformer_has_a_fault():
     assert kinds == {*FAULTS, encoders.Encoder, dummies.Dummies}  # the last is in proof/test_injected_faults.py
 
 
+@pytest.mark.slow_except("Chained", "PrincipalComponents")
 @pytest.mark.parametrize("kind", FAULTS, ids=lambda kind: kind.__name__)
 def test_a_wrong_transformer_is_caught(export, monkeypatch, kind):
     width = FAULTS[kind].fit_transform(np.array([[1.0, 5], [2, 3], [4, 4]])).shape[1]
@@ -141,6 +142,7 @@ def test_a_wrong_inverse_is_caught(export, monkeypatch):
         export("output=regression", "output.transform=target.pkl", **linear(2)[0])
 
 
+@pytest.mark.slow
 def test_the_guide(cli):
     guide = (ROOT / "docs/tables.md").read_text(encoding="utf-8")
     exec(re.search(r"```python\n(.*?)```", guide, re.DOTALL)[1], {})

@@ -38,6 +38,7 @@ def with_tags(data):
     return b"RIFF" + len(body).to_bytes(4, "little") + body
 
 
+@pytest.mark.slow_except("shape0")
 @pytest.mark.parametrize("shape", [(None, 64), (1, 64, 1), (64,)])
 def test_channels_are_averaged_and_the_end_is_cut_or_padded(export, shape):
     result = export(echo(*shape), *WAV, *["model.batch=add"] * (len(shape) == 1))
@@ -84,6 +85,7 @@ def loaded(data, length):
     return librosa.util.fix_length(librosa.load(io.BytesIO(data), sr=8000)[0], size=length)
 
 
+@pytest.mark.slow
 def test_every_encoding_layout_and_rate_against_librosa(export):
     path, plain = export(echo(None, 900), *WAV).path, written(NOISE)
     subtypes = ["PCM_U8", "PCM_16", "PCM_24", "PCM_32", "FLOAT", "DOUBLE"]
@@ -103,6 +105,7 @@ BANDS = {"n_fft": 256, "hop_length": 100, "n_mels": 20}
 OTHER = {"win_length": 200, "window": "hamming", "pad_mode": "reflect", "htk": True, "fmin": 50, "power": 1}
 
 
+@pytest.mark.slow_except("mel")
 @pytest.mark.parametrize(
     ("steps", "features"),
     [

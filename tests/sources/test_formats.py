@@ -110,6 +110,7 @@ def test_cifar10_session_bundle(export):
     )
 
 
+@pytest.mark.slow
 @needs_public
 def test_cifar10_training_graph(export):
     expected = golden("cifar10")
@@ -121,6 +122,7 @@ def test_cifar10_training_graph(export):
     assert "fixed at 128, by editing shapes" in " ".join(result.repairs)
 
 
+@pytest.mark.slow
 @needs_public
 def test_a_rejected_saved_model_is_repaired(export, cli):
     result = export(f"source={FIXTURES}/inception/rejected_saved_model")
@@ -142,6 +144,7 @@ def test_a_saved_model_with_odd_tags_and_keys_keeps_its_aliases(export):
     np.testing.assert_allclose(served(export(source=source).path, **{"in": [[1, 2, 3]]})["out"], [[2, 4, 6]])
 
 
+@pytest.mark.slow_except("None")
 @pytest.mark.parametrize("rows_in_signature", [None, 1, 4])
 def test_tf2_saved_model_with_loops_tables_assets_pins_and_xla(export, rows_in_signature):
     Path("words.txt").write_text("red\ngreen\nblue\n")

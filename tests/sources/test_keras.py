@@ -24,6 +24,7 @@ def seeded_weights():
         library.utils.set_random_seed(0)
 
 
+@pytest.mark.slow_except("3")
 @FORMATS
 def test_source_alone_keeps_names_and_types(export, library, file):
     layers = library.layers
@@ -45,6 +46,7 @@ def test_source_alone_keeps_names_and_types(export, library, file):
         np.testing.assert_allclose(reply[alias], expected, atol=1e-5)
 
 
+@pytest.mark.slow_except("3")
 @FORMATS
 def test_optimizer_averages_follow_the_ema_policy(export, library, file):
     model = library.Sequential([library.Input([3], name="x"), library.layers.Dense(2, name="y")])
@@ -121,6 +123,7 @@ def test_half_precision_outputs_are_served_as_float32(export):
     assert signature_of(export("source=m.keras"))[1] == {"y": ("float32", [None, 2])}
 
 
+@pytest.mark.slow_except("2")
 @pytest.mark.parametrize("library", [keras, tf_keras], ids=["3", "2"])
 def test_a_keras_saved_model(export, library):
     model = library.Sequential([library.Input([5, 3], name="x"), library.layers.GRU(4), library.layers.Dense(2)])

@@ -29,6 +29,7 @@ def assert_pooled_as_keras_does(result, library, model):
     np.testing.assert_allclose(served(result.path, x=TEXTS)["embedding"], tf.math.l2_normalize(means, 1), atol=1e-5)
 
 
+@pytest.mark.slow_except("keras-m.keras-6")
 @pytest.mark.parametrize(
     ("library", "file", "length"),
     [(keras, "m.keras", 6), (keras, "m.keras", None), (keras, "theirs", 6), (tf_keras, "theirs", 6)],

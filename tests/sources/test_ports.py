@@ -34,6 +34,7 @@ def basket():
     return tf_keras.Sequential([tf_keras.Input([None], dtype="int32", ragged=True, name="ids"), *stack])
 
 
+@pytest.mark.slow
 def test_a_ragged_input_of_a_saved_model_is_taken_padded(export):
     (model := basket()).save("theirs")
     result = export("source=theirs")
@@ -49,6 +50,7 @@ def test_a_ragged_input_of_a_keras_file_is_taken_padded_unless_rows_are_whole(ex
     assert signature_of(export("source=m.h5", "input.lengths=false"))[0] == {"ids": ("int32", [None, None])}
 
 
+@pytest.mark.slow
 def test_a_recurrent_layer_stops_at_the_length_of_each_ragged_row(export):
     ids = tf_keras.Input([None], dtype="int32", ragged=True, name="ids")
     model = tf_keras.Sequential([ids, tf_keras.layers.Embedding(10, 4, "normal"), tf_keras.layers.GRU(2, name="y")])
@@ -130,6 +132,7 @@ def recurrence(x):
     return tf.scan(lambda state, step: tf.tanh(state @ W + step), x, tf.zeros_like(x[0]))
 
 
+@pytest.mark.slow_except("shape1")
 @pytest.mark.parametrize("shape", [(None, None, 3), (5, None, 3), (None, 1, 3), (5, 4, 3), (5, 5, 3)])
 def test_a_time_major_model_takes_and_gives_its_rows_first(export, shape):
     def build():
@@ -159,6 +162,7 @@ def test_an_output_flattened_over_rows_and_steps_gets_its_rows_back(export, coun
     np.testing.assert_allclose(served(export(source=save_model(build)).path, x=x)["y"], x @ W, atol=1e-5)
 
 
+@pytest.mark.slow_except("keras-m.keras")
 @pytest.mark.parametrize(("library", "source"), [(keras, "m.keras"), (tf_keras, "theirs")])
 def test_mixed_precision_is_pointed_out_and_can_be_undone(export, library, source):
     def build(dtype):

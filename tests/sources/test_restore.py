@@ -102,6 +102,7 @@ def trained(decay, *, initializer=None, has_bias=False, **saving):
         return session.run(y, {x: X}), X @ shadows[weights[0]] + (shadows[weights[1]] if has_bias else 0)
 
 
+@pytest.mark.slow_except("zeros-True", "uniform-False")
 @pytest.mark.parametrize("has_graph", [True, False])
 @pytest.mark.parametrize(
     ("decay", "options"),

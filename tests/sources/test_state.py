@@ -60,6 +60,7 @@ class Smoother(tf.Module):
         return {"y": x * self.level + trend}
 
 
+@pytest.mark.slow_except("keras-m.keras")
 @pytest.mark.parametrize(("library", "file"), [(keras, "m.keras"), (tf_keras, "m.h5"), (tf_keras, "theirs")])
 def test_a_series_that_is_carried_equals_keras_own_predict(export, library, file):
     (model := recurrent(library)).save(file)
@@ -78,6 +79,7 @@ def test_reset_answers_each_row_as_the_start_of_a_series(export):
     np.testing.assert_allclose(served(result.path, x=STEPS[:2])["y"], expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_each_row_is_a_series_whatever_the_batch_size_and_the_state_of_training(export):
     model, series = recurrent(tf_keras, batch=2), random(4, 2, 1, 2)
     expected = np.stack([model.predict_on_batch(step) for step in series])
@@ -89,6 +91,7 @@ def test_each_row_is_a_series_whatever_the_batch_size_and_the_state_of_training(
     np.testing.assert_allclose(streamed(result, series[:, [0, 1, 0]]), expected[:, [0, 1, 0]], atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_cut_at_an_inner_layer_is_stateful_too(export):
     (model := recurrent(keras)).save("m.keras")
     recipe = {"source": "m.keras", "model": {"outputs": {"y": "inner"}}}
@@ -99,6 +102,7 @@ def test_a_cut_at_an_inner_layer_is_stateful_too(export):
     )
 
 
+@pytest.mark.slow_except("False")
 @pytest.mark.parametrize("is_in_memory", [False, True])
 def test_a_signature_that_reads_what_it_wrote_starts_from_its_saved_state(export, is_in_memory):
     module = Smoother()
@@ -113,6 +117,7 @@ def test_a_signature_that_reads_what_it_wrote_starts_from_its_saved_state(export
     np.testing.assert_allclose(served(resetting.path, x=STEPS[[0, 0], 0])["y"], [expected[0][0]] * 2, atol=1e-5)
 
 
+@pytest.mark.slow_except("True")
 @pytest.mark.parametrize("use_resource", [False, True])
 def test_a_graph_that_adds_up_its_inputs(export, use_resource):
     with tf1_graph() as session:
