@@ -4,6 +4,7 @@ import ast
 import sys
 import tomllib
 from collections import Counter
+from functools import cache
 from importlib.metadata import packages_distributions
 
 from packaging.requirements import Requirement
@@ -19,8 +20,14 @@ ORDER = [
 ]
 
 
+@cache
+def imports_and_classes(file):
+    tree = ast.parse(file.read_text(encoding="utf-8"))
+    return [node for node in ast.walk(tree) if isinstance(node, ast.Import | ast.ImportFrom | ast.ClassDef)]
+
+
 def imported_parts(file):
-    for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+    for node in imports_and_classes(file):
         if isinstance(node, ast.ImportFrom) and node.module.startswith("tfserve_export"):
             yield from node.module.split(".")[1:2] or [each.name for each in node.names]
 
@@ -40,8 +47,8 @@ def test_the_public_api():
 
 
 def test_no_two_classes_share_a_name():
-    trees = (ast.parse(file.read_text(encoding="utf-8")) for file in PACKAGE.rglob("*.py"))
-    names = Counter(node.name for tree in trees for node in ast.walk(tree) if isinstance(node, ast.ClassDef))
+    nodes = (node for file in PACKAGE.rglob("*.py") for node in imports_and_classes(file))
+    names = Counter(node.name for node in nodes if isinstance(node, ast.ClassDef))
     assert [name for name, count in names.items() if count > 1] == []
 
 
@@ -53,7 +60,7 @@ def test_every_imported_package_is_declared():
     }
     imported = set()
     for file in PACKAGE.rglob("*.py"):
-        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+        for node in imports_and_classes(file):
             if isinstance(node, ast.Import | ast.ImportFrom):
                 names = [node.module] if isinstance(node, ast.ImportFrom) else [each.name for each in node.names]
                 imported |= {name.partition(".")[0] for name in names}

@@ -50,6 +50,7 @@ def test_commands(cli, page):
                     subprocess.run(line, shell=True, check=True)
 
 
+@pytest.mark.slow
 def test_the_python_example(capsys):
     (example,) = blocks("README.md", "python")
     exec(example, {})

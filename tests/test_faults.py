@@ -54,6 +54,7 @@ def test_exports_at_once_each_get_their_own_version(tmp_path):
     assert all((path / "number").read_text() == path.name for path in paths)
 
 
+@pytest.mark.slow
 def test_a_killed_exports_staging_is_cleared_but_not_a_running_ones(tmp_path):
     base = tmp_path / "m"
     program = (

@@ -72,6 +72,7 @@ def test_cifar10_matches_tensorflow_0_12(export, arguments, reference, recorded)
     np.testing.assert_allclose(reply["scores"], np.take_along_axis(expected[reference], np.array(order), 1), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_cifar10_takes_mixed_sizes_in_one_batch(shipped):
     images = [encoded(picture(*size)) for size in ((32, 32), (480, 640), (9, 17))]
     together = served(shipped["cifar10_jpeg"].path, image_bytes=images)["scores"]

@@ -123,6 +123,7 @@ def test_init_on_published_models(cli, file):
         np.testing.assert_allclose(*served(version, **{alias: x}).values(), y, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_init_writes_the_open_questions(cli):
     model = keras.Sequential([keras.Input(batch_shape=(1, 2, 3)), keras.layers.GRU(2, stateful=True)])
     model.save("m.keras")

@@ -51,6 +51,7 @@ def test_no_loop_is_needed(export, tokeniser):
     np.testing.assert_array_equal(served(result.path, x=TEXTS)["y"], serve(tf.constant(TEXTS))["y"])
 
 
+@pytest.mark.slow_except("all tokens counted")
 @pytest.mark.parametrize(
     "after",
     [

@@ -13,6 +13,7 @@ from tfserve_export.metrics.order import better_order
 NAMES = [*"abcdefghi", "sea lion"]
 
 
+@pytest.mark.slow_except("True")
 @pytest.mark.parametrize("in_a_file", [False, True])
 def test_two_swapped_labels_of_ten(export, in_a_file):
     swapped = [NAMES[1], NAMES[0], *NAMES[2:]]

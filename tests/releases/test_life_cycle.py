@@ -101,6 +101,7 @@ def test_the_preview_keeps_its_labels_when_the_file_is_one_that_the_server_refus
             assert factor_at(f"{server.model_url}/labels/stable") == 10
 
 
+@pytest.mark.slow
 def test_with_url_a_command_returns_once_the_server_has_followed(export, cli):
     base = publish(export, 10.0).path.parent
     cli("promote", base, 1)

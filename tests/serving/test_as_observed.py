@@ -153,6 +153,7 @@ def test_joined_requests_fail_together(base, batching, other_row, statuses):
             assert [reply.json() for reply in replies] == [ask(server).json(), ask(server, row=other_row).json()]
 
 
+@pytest.mark.slow
 def test_requests_without_rows_wait_for_another_and_can_stop_rest(base, monkeypatch):
     monkeypatch.setattr(rest, "REST_THREADS", 2)
     with ThreadPoolExecutor() as clients, preview(base, batching=True) as server:

@@ -92,6 +92,7 @@ def test_a_tagger(export):
     assert in_both(export(*arguments, source=save_model(build)))
 
 
+@pytest.mark.slow_except("top_k", "detection")
 @pytest.mark.parametrize("kind", [each for each in options("output") if each != "tagging"])
 def test_every_head(export, kind):
     shape, arguments = HEADS[kind]

@@ -173,6 +173,7 @@ def test_grpc_predict(servers):
         assert failure.value.code().name == code
 
 
+@pytest.mark.slow_except("rest")
 @pytest.mark.parametrize("scheme", ["rest", "grpc"])
 def test_predict_asks_a_server_and_survives_a_bad_row(servers, shipped, cli, scheme):
     server, version = servers["cifar10_jpeg"], shipped["cifar10_jpeg"].path

@@ -97,6 +97,7 @@ def test_an_export_says_that_batching_is_off(export):
     assert "--enable_batching=true" not in flags(result.path)
 
 
+@pytest.mark.slow_except("2.15-True", "2.20-False")
 @pytest.mark.parametrize(("version", "is_refused"), [("2.15", True), ("2.19", True), ("2.20", False), (None, False)])
 def test_text_ops_are_held_to_the_release(version, is_refused):
     text = pytest.importorskip("tensorflow_text")

@@ -168,6 +168,7 @@ def claiming(kind, side):
     return bytes(data)
 
 
+@pytest.mark.slow_except("cifar10_jpeg")
 @pytest.mark.parametrize("recipe", ["cifar10_jpeg", "inception_retrained"])
 def test_huge_images_and_other_files_are_refused_before_decoding(shipped, recipe):
     with tf.Graph().as_default(), v1.Session() as session:

@@ -36,6 +36,7 @@ def embedding(length=6, table=TABLE):
     return f"source={source}"
 
 
+@pytest.mark.slow_except("options2")
 @pytest.mark.parametrize(
     "options",
     [

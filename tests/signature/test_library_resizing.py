@@ -41,6 +41,7 @@ def test_pillows_pixels_are_exact(method):
         np.testing.assert_array_equal(resized(image, size, "pillow", method), pillow.expected(image, size, method))
 
 
+@pytest.mark.slow_except("bilinear")
 @pytest.mark.parametrize("method", [*METHODS, "area"])
 def test_opencvs_pixels_are_within_a_level(method):
     pytest.importorskip("cv2")
@@ -106,6 +107,7 @@ def test_an_image_beyond_a_limit_is_refused(step, sides, message):
         run(np.zeros((1, *sides, 1), np.uint8))
 
 
+@pytest.mark.slow
 def test_auto_finds_the_library_that_training_used(export):
     rng, weights = np.random.default_rng(0), np.float32(np.random.default_rng(1).normal(size=(48, 1)))
     with Path("samples.jsonl").open("w") as samples:

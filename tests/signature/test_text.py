@@ -65,6 +65,7 @@ def unit(x):
     return x / np.linalg.norm(x, axis=-1, keepdims=True)
 
 
+@pytest.mark.slow_except("True")
 @pytest.mark.parametrize("lowercase", [True, False])
 def test_the_ids_are_those_of_hugging_face(lowercase):
     ours = WordPiece(VOCABULARY, TokeniserSettings(lowercase, lowercase, FRAMINGS["bert"], "[PAD]", "[UNK]", None), 16)

@@ -38,6 +38,7 @@ def write(name, **content):
     Path(name).write_text(json.dumps(content))
 
 
+@pytest.mark.slow_except("WordPiece")
 @pytest.mark.parametrize("kind", KINDS)
 def test_ids_and_offsets_are_the_librarys(kind):
     library = trained(kind)

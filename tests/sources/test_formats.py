@@ -66,6 +66,7 @@ def test_batch_norm_checkpoint(export, step, policy, weights):
     assert "device pins" in " ".join(result.repairs)
 
 
+@pytest.mark.slow_except("-100", "model.ckpt-90.index-90")
 @pytest.mark.parametrize(
     ("entry", "step"),
     [
@@ -96,6 +97,7 @@ def test_dense_session_bundle_and_cloud_ml_collections(export):
     np.testing.assert_array_equal(reply["key"], np.arange(40))
 
 
+@pytest.mark.slow
 @needs_public
 def test_cifar10_session_bundle(export):
     expected = golden("cifar10")

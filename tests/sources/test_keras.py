@@ -73,6 +73,7 @@ def test_a_gru_from_before_reset_after(export):
     np.testing.assert_allclose(served(result.path, x=random(2, 4, 3))["y"], model(random(2, 4, 3)), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_a_float_model_gains_a_jpeg_front_end_and_is_cut_at_a_layer(export):
     layers = keras.layers
     model = keras.Sequential(
