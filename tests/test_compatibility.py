@@ -1,6 +1,7 @@
 """What users stored with an earlier release still opens, and still means the same."""
 
 import json
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import FIXTURES, golden, messages, served, signature_of
+from support import FIXTURES, golden, said, served, signature_of
 from tfserve_export.artefacts.manifest import read_manifest
 
 STORED = Path("exports/batch_norm/1")
@@ -40,7 +41,7 @@ def test_a_stored_recipe_keeps_its_signatures_and_answers(export):
         export(*ARGUMENTS, "verify.samples=samples.jsonl", "verify.against_live=true"),
         golden("batch_norm")["x"],
     )
-    assert "100.0%, against 100.0% for the live version 1" in messages(result.checks, "ok")
+    assert re.search(r"100\.0%.*100\.0%.*version 1", said(result.checks, "live"))
     for key in ("serving_default", "classify"):
         assert signature_of(result, key) == signature_of(read_manifest(STORED), key)
     for alias, values in served(STORED, x=x).items():

@@ -9,8 +9,8 @@ import pytest
 import tensorflow as tf
 import yaml
 
-from support import ROOT, encoded, messages, picture, random, rows, save_model, served, v1
-from tfserve_export import CheckFailed, InputError
+from support import ROOT, codes, encoded, fails, picture, random, rows, save_model, served, v1
+from tfserve_export import InputError
 from tfserve_export.config.compose import compose
 
 PAGE = (ROOT / "docs/extending.md").read_text(encoding="utf-8")
@@ -89,7 +89,7 @@ def test_steps_on_pixels_and_on_text(export):
 
 @pytest.mark.parametrize("key", ["preprocess", "postprocess"])
 def test_a_step_that_mixes_rows_is_caught(export, key):
-    with pytest.raises(CheckFailed, match="parity"):
+    with fails("parity.differs"):
         export(source=linear(), **{key: step("centred")})
 
 
@@ -97,8 +97,8 @@ def test_an_input_and_a_head_are_exported_proved_and_compared(export):
     recipe = {"source": linear(np.eye(3, dtype="float32")), **INPUT, **HEAD, "postprocess": STEPS["preprocess"]}
     result = export("output.least=0.7", **recipe)
     assert served(result.path, line=["0|999|0", "1|1|2"])["answer"].tolist() == [b"dog", b"unsure"]
-    assert "no client of the live version 1 breaks" in messages(export(**recipe).checks, "ok")
-    with pytest.raises(CheckFailed, match="the labels of answer are in another order"):
+    assert "compatible" in codes(export(**recipe).checks, "ok")
+    with fails("compatible.breaks", "answer.*cat.*dog"):
         export("labels.names=[dog,cat,fox]", "verify.compatible=true", **recipe)
     assert export(**result.config).signatures == result.signatures
     assert (

@@ -9,7 +9,7 @@ import requests
 import tensorflow as tf
 from keras.applications.imagenet_utils import preprocess_input
 
-from support import encoded, messages, picture, served
+from support import codes, encoded, picture, served
 from support.preview import preview
 
 MODELS = Path(os.environ.get("HUB_MODELS", "")).absolute()
@@ -61,7 +61,7 @@ def from_onnx_runtime():
 def test_minilm_from_text(export, arguments):
     files = f"source={MODELS}/minilm", f"input.vocab={MODELS}/vocab.txt"
     result, expected = export(*arguments.split(), *files, "input.max_tokens=128"), from_onnx_runtime()
-    assert not messages(result.checks, "warning")
+    assert not codes(result.checks, "warning")
     np.testing.assert_allclose(served(result.path, text=SENTENCES)["embedding"], expected, atol=1e-3)
     with preview(result.path.parent) as server:
         reply = requests.post(f"{server.rest}/v1/models/{result.name}:predict", json={"instances": SENTENCES}).json()

@@ -23,6 +23,7 @@ def test_a_failed_check(cli):
     result = json.loads(out)
     (failed,) = [each for each in result["findings"] if each["level"] == "error"]
     assert (code, result["exit_code"], result["ok"]) == (1, 1, False)
+    assert failed["code"] == "accuracy.below-floor"
     assert failed["message"] in err
 
 

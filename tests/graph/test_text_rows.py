@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 import tensorflow_text as text
 
-from support import ops_in, random, served
+from support import codes, ops_in, random, served
 from tfserve_export import CheckFailed
 
 WORDS = ["[PAD]", "[UNK]", "the", "cat", "un", "##able", "!"]
@@ -66,4 +66,4 @@ def test_rows_that_may_mix_do_not_share_a_run(export, after):
     try:
         assert "LoopCond" in ops_in(export("source=model").path)
     except CheckFailed as failure:
-        assert [each.check for each in failure.findings if each.level == "error"] == ["rows"]
+        assert codes(failure.findings, "error") == ["rows.mixed"]

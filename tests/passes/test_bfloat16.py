@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from support import messages, meta_graph, random, save_frozen, served, v1
+from support import codes, fails, meta_graph, random, save_frozen, served, v1
 from tfserve_export import CheckFailed, InputError
 from tfserve_export.artefacts.savedmodel.sample import judge_reply
 from tfserve_export.core import layout
@@ -106,7 +106,7 @@ def test_a_wrong_pass_is_named_whatever_the_limit(export, monkeypatch, fault):
         return result
 
     monkeypatch.setattr(bfloat16, "compute_in_bfloat16", wrong)
-    with pytest.raises(CheckFailed, match=r'parity: .* the pass "compute in bfloat16"'):
+    with fails("parity.differs", '"compute in bfloat16"'):
         export(BFLOAT16, "verify.max_lossy_change=1e9", **model(lambda x: dense(x) if fault != "Relu6" else large(x)))
 
 
@@ -117,7 +117,7 @@ def large(x):
 def test_a_head_that_is_one_percent_off_is_still_caught(export, monkeypatch):
     predict = top_k.TopK.predict
     monkeypatch.setattr(top_k.TopK, "predict", lambda self, outputs: predict(self, {"y": outputs["y"] * 1.01}))
-    with pytest.raises(CheckFailed, match="the input, the head or the writer"):
+    with fails("parity.differs", "the writer"):
         export(BFLOAT16, "output=top_k", "output.k=2", **model(dense))
 
 
@@ -131,7 +131,7 @@ def test_the_reported_change_is_that_of_the_written_model(export, tmp_path):
     lossy = finding(result, "lossy")
     assert lossy.level == "ok"
     assert float(re.search(r"up to ([\d.e-]+)", lossy.message)[1]) == pytest.approx(change, rel=0.06)
-    with pytest.raises(CheckFailed, match=r"above verify\.max_lossy_change"):
+    with fails("lossy.above-limit"):
         export(*arguments, f"verify.max_lossy_change={change / 2}", **recipe)
 
 
@@ -139,10 +139,10 @@ def test_the_default_limit_refuses_a_model_that_needs_its_digits(export):
     """The weights are exact in bfloat16, so only the rounding of the arithmetic can show it."""
     same = np.eye(6, dtype="float32")
     recipe = model(lambda x: tf.sin(tf.abs(tf.abs(tf.tanh(x @ same) + 1000) @ same) @ same))
-    with pytest.raises(CheckFailed, match=r"lossy: .* answers changed, and bfloat16's default limit"):
+    with fails("lossy.answers-changed"):
         export(BFLOAT16, **recipe)
     assert finding(export(BFLOAT16, "verify.max_lossy_change=2", **recipe), "lossy").level == "ok"
-    assert finding(export("optimize=int8", **recipe), "lossy").level == "warning"
+    assert finding(export("optimize=int8", **recipe), "lossy").code == "lossy.no-limit"
 
 
 @pytest.mark.parametrize(("lead", "changed"), [(0.005, 0), (0.05, 3)])
@@ -157,29 +157,31 @@ def test_a_class_that_turns_counts_unless_it_was_nearly_a_tie(export, tmp_path, 
         ).checks
     except CheckFailed as failure:
         checks = failure.findings
-    assert f"the best class on 3 of 3 examples; {changed} of 3 answers changed" in " ".join(map(str, checks))
+    assert re.search(
+        rf"3 of 3 examples; {changed} of 3 ", " ".join(str(each) for each in checks if each.check == "lossy")
+    )
 
 
 @pytest.mark.parametrize(
-    ("flags", "level"),
+    ("flags", "code"),
     [
-        ("AuthenticAMD avx2", "warning"),
-        ("AuthenticAMD avx512_bf16", "ok"),
-        ("GenuineIntel avx512_bf16 avx512_fp16 amx_bf16", "ok"),
-        ("GenuineIntel avx512_bf16 avx512_fp16", "warning"),
+        ("AuthenticAMD avx2", "speed.slow-cpu"),
+        ("AuthenticAMD avx512_bf16", "speed"),
+        ("GenuineIntel avx512_bf16 avx512_fp16 amx_bf16", "speed"),
+        ("GenuineIntel avx512_bf16 avx512_fp16", "speed.amx-off"),
     ],
 )
-def test_the_report_says_whether_this_cpu_gains(export, monkeypatch, tmp_path, flags, level):
+def test_the_report_says_whether_this_cpu_gains(export, monkeypatch, tmp_path, flags, code):
     (tmp_path / "cpuinfo").write_text(f"flags\t: {flags}\n")
     monkeypatch.setattr(processor, "CPU_INFO", tmp_path / "cpuinfo")
     monkeypatch.setattr(processor.platform, "system", lambda: "Linux")
     speed = finding(export(BFLOAT16, **model(dense)), "speed")
-    assert (speed.level, "Zen 4" in speed.message) == (level, True)
+    assert (speed.code, "Zen 4" in speed.message) == (code, True)
 
 
 def test_a_model_with_nothing_to_narrow_says_so(export):
     result = export(BFLOAT16, **model(lambda x: x @ A))
-    assert "Nothing computes in bfloat16" in messages(result.checks, "warning")
+    assert "speed.no-bfloat16" in codes(result.checks, "warning")
 
 
 def test_a_float16_source_draws_no_advice_to_use_float32(export):

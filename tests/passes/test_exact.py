@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 from keras import layers
 
-from support import messages, meta_graph, ops_in, random, save_frozen, served, v1
+from support import codes, meta_graph, ops_in, random, save_frozen, served, v1
 from tfserve_export.passes.exact import winograd
 
 MAPS, SEQUENCES, ANY_LENGTH = (8, 8, 4), (5, 4), (None, 4)
@@ -19,7 +19,7 @@ def exported(export):
     def run(function, shape, *arguments, sizes=None):
         source = save_frozen(lambda: tf.identity(function(v1.placeholder(tf.float32, (None, *shape), "x")), "y"))
         result = export(*arguments, source=source, model={"outputs": {"y": "y"}})
-        assert "left out" not in messages(result.checks, "warning")
+        assert "passes.left-out" not in codes(result.checks, "warning")
         for rows in (1, 9):
             x = 3 * random(rows, *(sizes or (size or 7 for size in shape)), seed=rows)
             expected = function(tf.constant(x)).numpy()

@@ -9,7 +9,7 @@ import tensorflow as tf
 import tf_keras
 
 import tfserve_export
-from support import messages, ops_in, random, repaired, served
+from support import codes, ops_in, random, repaired, served
 from tfserve_export.config.schema import OptimizeSection
 from tfserve_export.graph.execute import NetworkRunner
 from tfserve_export.passes import passes_for
@@ -123,7 +123,7 @@ def test_nan_stays_in_its_row_and_an_empty_batch_is_answered(is_masked):
 def test_the_export_keeps_the_rewrite(export, library, name):
     model, path = saved(library, LAYERS[name][0], None, True)
     result = export(source=path)
-    assert "was left out" not in messages(result.checks, "warning")
+    assert "passes.left-out" not in codes(result.checks, "warning")
     assert "recurrent loop" in " ".join(result.optimizations) and not set(LOOPS) & set(ops_in(result.path))
     x = with_gaps(5, 9)
     assert_same(served(result.path, x=x), model(x))
@@ -133,7 +133,7 @@ def test_the_export_keeps_the_rewrite(export, library, name):
 def test_a_model_with_a_fixed_batch_is_rewritten(export, name, rows):
     model, path = saved(keras, LAYERS[name][0], 9, True, rows=rows)
     result = export(source=path)
-    assert "was left out" not in messages(result.checks, "warning")
+    assert "passes.left-out" not in codes(result.checks, "warning")
     assert "recurrent loop" in " ".join(result.optimizations)
     x = with_gaps(2 * rows, 9)
     assert_same({alias: each[rows:] for alias, each in served(result.path, x=x).items()}, model(x[rows:]))
@@ -190,7 +190,7 @@ def test_other_loops_stay_as_they_are(change):
 def test_a_rewritten_export_can_be_a_source_in_turn(export):
     model = keras.Sequential([keras.Input((11, 3), name="x"), keras.layers.LSTM(4, return_sequences=True)])
     again = export(f"source={tfserve_export.export(model=model).path}", "name=again")
-    assert "does not run on a batch" not in messages(again.checks, "warning")
+    assert not any("does not run on a batch" in each.message for each in again.checks if each.code == "batch.looped")
     x = random(3, 11, 3)
     (found,) = served(again.path, x=x).values()
     np.testing.assert_allclose(found, model(x), atol=1e-5)

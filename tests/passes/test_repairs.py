@@ -10,6 +10,7 @@ import yaml
 from support import (
     FIXTURES,
     asked,
+    fails,
     ops_in,
     picture,
     random,
@@ -23,7 +24,7 @@ from support import (
     v1,
     variable,
 )
-from tfserve_export import CheckFailed, ExportError, InputError
+from tfserve_export import ExportError, InputError
 
 X, W = random(7, 3), random(3, 2, seed=1)
 Y = {"outputs": {"y": "y:0"}}
@@ -249,7 +250,7 @@ def test_one_dropout_mask_for_all_steps(export):
 @pytest.mark.parametrize("count", [None, 4])
 def test_rows_that_affect_each_other_are_refused(export, count):
     source = save_frozen(lambda: tf.subtract(x := fixed(count, 3), tf.reduce_mean(x, 0) / 2, "y"))
-    with pytest.raises(CheckFailed, match="rows"):
+    with fails("rows.mixed"):
         export(source=source)
     assert not list(Path().glob("exports/*/*"))
 
@@ -296,7 +297,7 @@ def test_retired_ops(export):
 def test_python_is_refused_by_node_name_and_never_run(export):
     calls = []
     source = save_frozen(lambda: tf.identity(v1.py_func(calls.append, [rows()], tf.float32, name="my_op"), "y"))
-    with pytest.raises(CheckFailed, match=r"Calls Python.*my_op \(PyFunc\)"):
+    with fails("ops.python", r"my_op \(PyFunc\)"):
         export(source=source)
     assert not calls
 
@@ -304,7 +305,7 @@ def test_python_is_refused_by_node_name_and_never_run(export):
 def test_an_unknown_op_is_refused_by_node_name_and_can_be_cut_off(export):
     source = save_frozen(lambda: tf.matmul(tf.abs(rows(), "custom"), W, name="y"))
     source.write_bytes(source.read_bytes().replace(b"Abs", b"Foo"))
-    with pytest.raises(CheckFailed, match=r"not registered.*custom \(Foo\)"):
+    with fails("ops.unknown", r"custom \(Foo\)"):
         export(source=source, model=Y)
     result = export(source=source, model=Y | {"inputs": {"x": "custom"}})
     np.testing.assert_allclose(served(result.path, x=X)["y"], X @ W, atol=1e-6)
@@ -312,7 +313,7 @@ def test_an_unknown_op_is_refused_by_node_name_and_can_be_cut_off(export):
 
 def test_a_queue_is_refused_instead_of_waited_for(export):
     source = save_frozen(lambda: tf.add(rows(), v1.FIFOQueue(1, tf.float32, [[3]]).dequeue("take"), "y"))
-    with pytest.raises(CheckFailed, match=r"input pipeline.*take"):
+    with fails("ops.input-pipeline", "take"):
         export(source=source, model=Y | {"inputs": {"x": "x"}})
 
 
@@ -325,7 +326,7 @@ def test_a_graph_never_writes_or_reads_other_files(export):
         with tf.control_dependencies([tf.io.write_file(str(Path("written").absolute()), "text")]):
             tf.identity(x, "y")
 
-    with pytest.raises(CheckFailed, match="WriteFile"):
+    with fails("ops.reaches-outside", "WriteFile"):
         export(source=save_frozen(writes), model=Y)
     assert not Path("written").exists()
     reads = save_frozen(
@@ -333,5 +334,5 @@ def test_a_graph_never_writes_or_reads_other_files(export):
     )
     with pytest.raises(InputError, match=r"secret\.txt, which is not among the model's own"):
         export(source=reads, model=Y)
-    with pytest.raises(CheckFailed, match="ReadFile"):
+    with fails("ops.reaches-outside", "ReadFile"):
         export(source=save_frozen(lambda: tf.io.read_file(fixed(dtype=tf.string), "y")), model=Y)

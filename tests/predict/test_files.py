@@ -14,7 +14,7 @@ import pytest
 import tensorflow as tf
 
 import tfserve_export
-from support import encoded, golden, picture, rows, save_model, v1
+from support import encoded, golden, picture, rows, said, save_model, v1
 from support.preview import preview
 from tfserve_export.core.tensors import Spec
 from tfserve_export.data.records import RecordReader
@@ -257,7 +257,7 @@ def test_a_matrix_is_filled_by_the_names_in_the_samples(cli):
     Path("samples.csv").write_text(Path("samples.csv").read_text() + ",,\n")
     export = tfserve_export.export("+recipe=dense_binary", "verify.samples=samples.csv", "export_dir=out")
     assert export.signatures["serving_default"]["inputs"]["x"]["columns"] == names
-    assert [each.message for each in export.checks if each.check == "skipped"] == ["1 empty row in verify.samples"]
+    assert "1 empty row" in said(export.checks, "skipped")
     frame[names[::-1]].assign(target=1, note="new").to_excel("rows.xlsx")
     assert cli("predict", export.path, "rows.xlsx", "--output", "b.jsonl")[0] == 0
     np.testing.assert_allclose(np.ravel(column("b.jsonl", "score")), expected["probability"].ravel(), atol=1e-5)

@@ -8,13 +8,12 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from support import messages, random, save_model, served, v1
-from tfserve_export import CheckFailed
+from support import fails, random, said, save_model, served, v1
 from tfserve_export.artefacts.savedmodel import artefact, write
 from tfserve_export.passes.exact import recurrent
 from tfserve_export.passes.exact.recurrent.steps import STEPS_IN_A_TURN, Stepper
 
-LEFT_OUT = 'The pass "rewrite recurrent loops" was left out'
+THE_PASS = '"rewrite recurrent loops"'
 
 
 def writing_wrongly(monkeypatch, spoil):
@@ -37,7 +36,7 @@ def test_one_wrong_row_of_an_embedding_is_caught(export, monkeypatch, width, opt
 
     keras.Sequential([keras.Input([3], dtype="int32"), keras.layers.Embedding(30_000, width)]).save("m.keras")
     writing_wrongly(monkeypatch, zero_one_row)
-    with pytest.raises(CheckFailed, match="stored: The files do not hold"):
+    with fails("stored.differs"):
         export("source=m.keras", f"optimize={optimize}")
     assert not list(Path().glob("exports/*/[0-9]*"))
 
@@ -62,7 +61,7 @@ def test_one_wrong_word_of_a_vocabulary_is_caught(export, monkeypatch, is_in_a_f
     assets = lambda: v1.get_collection(v1.GraphKeys.ASSET_FILEPATHS)  # noqa: E731
     source = save_model(build, main_op=v1.tables_initializer, assets_collection=assets)
     writing_wrongly(monkeypatch, misspell)
-    with pytest.raises(CheckFailed, match="stored: The files do not hold"):
+    with fails("stored.differs"):
         export(source=source)
 
 
@@ -86,7 +85,7 @@ def test_a_recurrent_rewrite_that_is_wrong_in_its_remaining_steps_is_caught(expo
     model, x = saved(None, keras.layers.AveragePooling1D(stride)), random(2, 13 * stride, 3)
     monkeypatch.setattr(Stepper, "_in_a_loop", wrongly)
     result = export("source=m.keras")
-    assert LEFT_OUT in messages(result.checks, "warning")
+    assert THE_PASS in said(result.checks, "passes.left-out")
     np.testing.assert_allclose(served(result.path, x=x)["y"], model(x), atol=1e-5)
 
 
@@ -106,5 +105,5 @@ def test_a_recurrent_rewrite_that_is_wrong_for_holes_in_a_mask_is_caught(export,
     assert "recurrent" in " ".join(export("source=m.keras").optimizations)
     monkeypatch.setattr(recurrent, "results_of", wrongly)
     result = export("source=m.keras")
-    assert LEFT_OUT in messages(result.checks, "warning")
+    assert THE_PASS in said(result.checks, "passes.left-out")
     np.testing.assert_allclose(served(result.path, x=x)["y"], model(x), atol=1e-5)

@@ -7,8 +7,7 @@ from pathlib import Path
 import pytest
 import tensorflow as tf
 
-from support import FIXTURES, messages, rows, save_frozen, save_model
-from tfserve_export import CheckFailed
+from support import FIXTURES, codes, fails, rows, save_frozen, save_model
 from tfserve_export.core.tensors import CLASSIFY, PREDICT, REGRESS, Port, Signature
 from tfserve_export.releases.compatibility import changes
 from tfserve_export.releases.contract import Contract
@@ -97,12 +96,13 @@ def publish(export):
 
 
 TOP, BINARY, BOTH = "output=top_k", "output=binary", "signature.methods=[predict,classify]"
+CODES = {"ok": "compatible", "warning": "compatible.breaks"}
 
 
 @pytest.mark.parametrize(
     ("old", "new", "level", "text"),
     [
-        ([TOP, ABC], [TOP, ABC], "ok", "no client of the live version 1 breaks"),
+        ([TOP, ABC], [TOP, ABC], "ok", "version 1"),
         ([TOP], [TOP, BOTH], "ok", "the signature classify is new"),
         ([TOP, BOTH], [TOP], "warning", "the signature classify is gone"),
         ([TOP], [TOP, "+signature.aliases.scores=p"], "warning", "the output scores is replaced by p"),
@@ -121,25 +121,25 @@ TOP, BINARY, BOTH = "output=top_k", "output=binary", "signature.methods=[predict
     ],
 )
 def test_recipes(publish, old, new, level, text):
-    assert publish(*old).message == "no version is live yet"
+    assert publish(*old).code == "compatible"
     finding = publish(*new)
-    assert (finding.level, text in finding.message) == (level, True), finding
+    assert (finding.level, finding.code, text in finding.message) == (level, CODES[level], True), finding
 
 
 @pytest.mark.parametrize(
     ("arguments", "old", "new", "level", "text"),
     [
-        ([TOP, ABC], {}, {"gain": 2.0}, "ok", "no client"),
+        ([TOP, ABC], {}, {"gain": 2.0}, "ok", "version 1"),
         ([TOP, "output.k=2"], {}, {"width": 4}, "warning", "classes had 3 classes and has 4"),
         ([], {}, {"last": tf.nn.softmax}, "warning", "y held logits and holds probabilities"),
-        ([TOP], {}, {"last": tf.nn.softmax}, "ok", "no client"),
+        ([TOP], {}, {"last": tf.nn.softmax}, "ok", "version 1"),
         (["output=embedding"], {}, {"gain": 2.0}, "ok", "vectors that clients have stored"),
     ],
 )
 def test_models(publish, arguments, old, new, level, text):
     publish(*arguments, **old)
     finding = publish(*arguments, **new)
-    assert (finding.level, text in finding.message) == (level, True), finding
+    assert (finding.level, finding.code, text in finding.message) == (level, CODES[level], True), finding
 
 
 def test_a_retrained_model_may_have_a_scale_of_its_own(publish):
@@ -203,7 +203,7 @@ def test_what_a_request_must_hold(old, new, text):
 
 def test_a_break_publishes_nothing_where_that_is_asked_for(publish):
     publish(TOP, ABC, STRICT)
-    with pytest.raises(CheckFailed, match="compatible: This breaks clients of the live version 1"):
+    with fails("compatible.breaks", "version 1"):
         publish(TOP, "labels.names=[c,b,a]", STRICT)
     assert [each.name for each in Path("exports/m").glob("[0-9]*")] == ["1"]
 
@@ -218,7 +218,7 @@ def test_the_live_version_is_the_highest_whole_one(publish):
     scored = TOP, ABC, STRICT, "verify.samples=samples.jsonl", "verify.against_live=true"
     publish(*scored)
     Path("exports/m/5/variables").mkdir(parents=True)
-    assert "live version 1" in publish(*scored).message
+    assert "version 1" in publish(*scored).message
 
 
 def test_another_tools_model_without_its_weights(publish):
@@ -227,7 +227,7 @@ def test_another_tools_model_without_its_weights(publish):
         return {"x": x}, {"y": x * tf.Variable([1.0, 2, 3])}
 
     shutil.rmtree(save_model(build, "exports/m/1") / "variables")
-    assert "no manifest, so labels and meanings were not compared" in publish(STRICT).message
+    assert "no manifest" in publish(STRICT).message
     shutil.rmtree("exports/m/2")
     assert "output y is replaced by z" in publish(alias="z").message
 
@@ -236,7 +236,7 @@ def test_a_version_of_the_first_release(export):
     shutil.copytree(FIXTURES / "release_0_1", ".", dirs_exist_ok=True)
     shutil.copytree(FIXTURES / "batch_norm/train", "train")
     arguments = "+recipe=batch_norm", TOP, "output.k=2", BOTH, STRICT
-    with pytest.raises(CheckFailed, match="scores held probabilities and holds logits"):
+    with fails("compatible.breaks", "scores.*probabilities.*logits"):
         export(*arguments, "output.scores=logits")
     assert export(*arguments).version == 2
 
@@ -254,17 +254,18 @@ def test_a_version_of_the_first_release(export):
 def test_a_damaged_live_version(publish, file, damage):
     publish()
     file.write_bytes(damage(file.read_bytes()))
-    with pytest.raises(CheckFailed, match=file.name):
+    code = "compatible.labels-unreadable" if file == MANIFEST else "compatible.unreadable"
+    with fails(code, file.name):
         publish(STRICT)
     finding = publish()
-    assert (finding.level, "cannot be compared" in finding.message) == ("warning", True)
+    assert (finding.level, finding.code) == ("warning", code)
 
 
 def test_a_labelled_version_is_protected_by_default(export, cli):
     renamed = "+recipe=dense_binary", "signature.aliases.score=p"
     export("+recipe=dense_binary")
-    assert "breaks clients of the live version 1" in messages(export(*renamed).checks, "warning")
+    assert "compatible.breaks" in codes(export(*renamed).checks, "warning")
     assert cli("promote", "exports/dense_binary", 1, "--label", "stable")[0] == 0
-    with pytest.raises(CheckFailed, match=r"breaks clients of version 1 \(stable\)"):
+    with fails("compatible.breaks", r"version 1 \(stable\)"):
         export(*renamed)
     assert export(*renamed, "verify.compatible=false").version == 3

@@ -12,8 +12,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from support import codes, messages, random, rows, save_frozen, served, signature_of, v1
-from tfserve_export import CheckFailed
+from support import codes, fails, random, rows, said, save_frozen, served, signature_of, v1
 from tfserve_export.artefacts.savedmodel.load import LoadedModel
 from tfserve_export.core.tolerance import Tolerance
 from tfserve_export.signature.inputs.tensor import OwnTensor
@@ -48,7 +47,7 @@ def test_a_large_value_does_not_excuse_a_small_one():
 )
 def test_a_fault_that_only_some_numbers_show(export, monkeypatch, change):
     spoil(monkeypatch, change)
-    with pytest.raises(CheckFailed, match="parity"):
+    with fails("parity.differs"):
         export(**frozen(lambda x: x * 2))
 
 
@@ -61,7 +60,7 @@ def test_a_fault_that_only_some_tokens_show(export, monkeypatch, change):
     layers = [keras.layers.Embedding(1000, 4, mask_zero=True), keras.layers.GlobalAveragePooling1D()]
     keras.Sequential([keras.Input([None], dtype="int32"), *layers]).save("m.keras")
     spoil(monkeypatch, change)
-    with pytest.raises(CheckFailed, match="parity"):
+    with fails("parity.differs"):
         export("source=m.keras")
 
 
@@ -69,7 +68,7 @@ def test_a_fault_that_only_the_range_of_the_first_layer_shows(export, monkeypatc
     normalise = keras.layers.Normalization(mean=[7e5, 0], variance=[1e4, 1])
     keras.Sequential([keras.Input([2]), normalise, keras.layers.Activation("tanh")]).save("m.keras")
     spoil(monkeypatch, lambda x: x + [50, 0])  # noqa: RUF005 - a tensor
-    with pytest.raises(CheckFailed, match="parity"):
+    with fails("parity.differs"):
         export("source=m.keras")
 
 
@@ -85,7 +84,7 @@ def test_the_lossy_effect_is_measured_on_the_pixels_that_the_model_takes(export)
     model = keras.Sequential([keras.Input([8, 8, 3], name="x"), *stack])
     model.save("m.keras")
     result, x = export("source=m.keras", "optimize=int8"), np.random.default_rng(0).uniform(0, 255, (8, 8, 8, 3))
-    reported = float(re.search(r"by up to ([\d.e-]+\d)", messages(result.checks, "warning"))[1])
+    reported = float(re.search(r"by up to ([\d.e-]+\d)", said(result.checks, "lossy.no-limit"))[1])
     assert 1 / 4 < reported / np.abs(served(result.path, x=x)["y"] - model(x)).max() < 4
 
 
@@ -96,22 +95,20 @@ def write_samples(values):
 
 def test_every_sample_counts(export, monkeypatch):
     samples = write_samples([*random(299, 3).tolist(), [0.125, 0, 0]])
-    assert "on 300 samples and" in messages(export(samples, **frozen(tf.square)).checks, "ok")
+    assert " 300 samples" in said(export(samples, **frozen(tf.square)).checks, "parity")
     spoil(monkeypatch, lambda x: tf.where(tf.equal(x, 0.125), 1.0, x))
-    with pytest.raises(CheckFailed, match="is off on 1 example"):
+    with fails("parity.differs", " 1 example"):
         export(samples, **frozen(tf.square))
 
 
 def test_samples_stop_when_their_time_is_up(export, monkeypatch):
     monkeypatch.setattr(evidence, "SECONDS", 0)
-    assert "on 13 samples and" in messages(
-        export(write_samples(random(99, 3).tolist()), **frozen(tf.square)).checks, "ok"
-    )
+    assert " 13 samples" in said(export(write_samples(random(99, 3).tolist()), **frozen(tf.square)).checks, "parity")
 
 
 def test_inputs_that_the_model_was_not_built_for_are_left_out(export):
     result = export(**frozen(lambda x: tf.math.log(x + 1e-3) * tf.sqrt(x)))
-    assert "as the source" in messages(result.checks, "ok")
+    assert "parity" in codes(result.checks, "ok")
 
 
 def export_terms_that_cancel(export):
@@ -145,7 +142,7 @@ def test_the_written_model_has_left_memory_when_the_source_is_loaded_again(expor
 def test_a_tolerance_of_zero_admits_no_rounding(export):
     recipe = frozen(lambda x: x @ random(1, 8) * 0.37 + 0.1, lambda: rows(1))  # no sum, whose order could vary
     result = export("verify.atol=0", "verify.rtol=0", **recipe)
-    assert 'The pass "fold scales and shifts" was left out' in messages(result.checks, "warning")
+    assert '"fold scales and shifts"' in said(result.checks, "passes.left-out")
 
 
 def test_a_loop_keeps_static_shapes(export):
@@ -158,11 +155,11 @@ def test_a_loop_keeps_static_shapes(export):
 
 def test_an_op_that_is_not_known_to_keep_rows_apart_runs_row_by_row_unless_the_user_knows(export):
     recipe = frozen(lambda x: tf.linalg.cross(x, tf.square(x)))
-    assert "(Cross) is not known to keep rows apart" in messages(export(**recipe).checks, "warning")
+    assert "(Cross)" in said(export(**recipe).checks, "batch.looped")
     trusted = export("model.batch=free", **recipe)
     assert not trusted.repairs
     assert "batch.unproved" in codes(trusted.checks, "warning")
-    with pytest.raises(CheckFailed, match="rows"):
+    with fails("rows.mixed"):
         export("model.batch=free", **frozen(lambda x: x - tf.reduce_mean(x, 0)))
 
 
@@ -172,7 +169,7 @@ def test_a_source_that_cannot_run_by_itself_says_what_the_proof_leaves_out(expor
         return tf.cond(tf.constant(False), queue.dequeue, lambda: x * 2)
 
     result = export(**frozen(build) | {"model": Y | {"inputs": {"x": "x"}}})
-    assert 'does not cover reading the graph, the pass "resolve branches"' in messages(result.checks, "warning")
+    assert '"resolve branches"' in said(result.checks, "reference.shared")
 
 
 @pytest.mark.slow

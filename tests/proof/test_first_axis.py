@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from support import asked, messages, random, repaired, save_model, served, v1
+from support import asked, codes, random, repaired, save_model, served, v1
 from tfserve_export.graph.analysis.too_small import SizeCheck
 
 KERNEL, TABLE, W = random(33, 4, seed=1) / 10, random(6, 4, seed=2), random(3, 3, seed=3) / 2
@@ -153,7 +153,7 @@ def test_a_recurrence_behind_a_transpose_is_time_major(export):
     model.save("m.keras")
     result = export("source=m.keras")
     np.testing.assert_allclose(served(result.path, x=x)["y"], model(x.swapaxes(0, 1)), atol=1e-5)
-    assert not messages(result.checks, "warning")
+    assert not codes(result.checks, "warning")
 
 
 @pytest.mark.parametrize(

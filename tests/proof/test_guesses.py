@@ -1,13 +1,15 @@
 """What the export takes a model to mean, and when it asks."""
 
+import re
+
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 import tf_keras
 
-from support import asked, messages, random, rows, save_frozen, save_model, served, signature_of, v1
-from tfserve_export import CheckFailed, InputError
+from support import asked, codes, fails, random, rows, said, save_frozen, save_model, served, signature_of, v1
+from tfserve_export import InputError
 
 X, W = random(4, 3), random(3, 1, seed=1)
 
@@ -39,7 +41,7 @@ def test_probabilities_are_told_from_the_graph(export, probability):
     np.testing.assert_allclose(
         served(result.path, x=X)["score"].ravel(), np.ravel(probability(tf.constant(X))), atol=1e-6
     )
-    assert "took y for probabilities, since the graph keeps it" in messages(result.checks, "ok")
+    assert re.search(r"\by\b.*probabilities.*the graph", said(result.checks, "output"))
 
 
 def test_probabilities_that_only_examples_show_are_asked_about(export):
@@ -71,7 +73,7 @@ def test_labels_name_the_indices_of_a_model_that_ranks_by_itself(export):
 def test_logits_that_look_like_probabilities_on_small_inputs(export):
     result = export("output=binary", **frozen(lambda x: x @ (W / 100) + 0.5))
     np.testing.assert_allclose(served(result.path, x=X)["score"], sigmoid(X @ W / 100 + 0.5), atol=1e-6)
-    assert "added a sigmoid to y" in messages(result.checks, "ok")
+    assert re.search(r"sigmoid.*\by\b", said(result.checks, "output"))
 
 
 def test_a_log_probability_and_a_sum_of_probabilities(export):
@@ -103,7 +105,7 @@ def test_each_output_follows_its_own_loss(export, library, file):
     for name, activation, logits in zip(("tags", "topic"), (tf.sigmoid, tf.nn.softmax), model(X), strict=True):
         result = export(f"source={file}", "output=top_k", f"output.of={name}")
         np.testing.assert_allclose(served(result.path, x=X)["scores"], -np.sort(-activation(logits)), atol=1e-6)
-        assert f"added a {activation.__name__.removesuffix('_v2')} to {name}" in messages(result.checks, "ok")
+        assert re.search(rf"{activation.__name__.removesuffix('_v2')} to {name}\b", said(result.checks, "output"))
 
 
 def test_a_sigmoid_on_a_regression_is_asked_about(export):
@@ -160,7 +162,7 @@ def test_pixels_that_nothing_scales_are_asked_about(export):
 
     assert "unit_range" in asked(export, "input=jpeg", **pooled(1))["preprocess"].readings
     assert export("input=jpeg", "preprocess=none", **pooled(1)).version == 1
-    assert "scales pixels by itself" in messages(export("input=jpeg", **pooled(1 / 255)).checks, "ok")
+    assert "preprocess" in codes(export("input=jpeg", **pooled(1 / 255)).checks, "ok")
     assert "verify.accept.preprocess" in asked(export, "input=jpeg", "preprocess=unit_range", **pooled(1 / 255))
 
 
@@ -188,7 +190,7 @@ def test_named_integer_features_stay_integers(export):
 def test_a_draw_from_a_seed_variable_is_refused_as_random(export, layer, source):
     model = keras.Model(x := keras.Input([2, 3]), layer(x))
     model.save(source) if source == "m.keras" else model.export(source, verbose=False)
-    with pytest.raises(CheckFailed, match="random: Answers would change from call to call"):
+    with fails("random.answers-change"):
         export(source=source)
 
 
@@ -207,4 +209,4 @@ def test_a_keras_saved_model_keeps_its_weights_beside_the_optimizers_averages(ex
     model.save("saved")
     result = export("source=saved")
     np.testing.assert_allclose(served(result.path, x=X)["y"], model(X), atol=1e-6)
-    assert "restore.ema=require" in messages(result.checks, "warning")
+    assert "weights.unused-averages" in codes(result.checks, "warning")

@@ -12,9 +12,11 @@ import tensorflow as tf
 from support import (
     FIXTURES,
     ROOT,
-    messages,
+    codes,
+    fails,
     random,
     rows,
+    said,
     save_checkpoint,
     save_frozen,
     save_model,
@@ -23,7 +25,6 @@ from support import (
     v1,
     variable,
 )
-from tfserve_export import CheckFailed
 from tfserve_export.artefacts.savedmodel import artefact, write
 from tfserve_export.config.schema import OptimizeSection
 from tfserve_export.config.steps import BUILT_IN
@@ -51,7 +52,7 @@ from tfserve_export.sources import load
 
 W, KERNEL = random(3, 2, seed=1), random(5, 5, 4, 16, seed=2) / 10
 ALL_METHODS = "signature.methods=[predict,classify,regress]"
-IN_ALL_THREE = r"serving_default is off .* classify is off .* regress is off"
+IN_ALL_THREE = "serving_default .* classify .* regress "
 
 
 def options(group):
@@ -274,17 +275,17 @@ def test_a_wrong_pass_is_named(export, monkeypatch, name):
     if name.startswith("compute in "):
         recipe["optimize"] = name.removeprefix("compute in ")
     right = export(**recipe, export_dir="right")
-    assert "passes" not in messages(right.checks, "warning")
+    assert "passes.left-out" not in codes(right.checks, "warning")
 
     monkeypatch.setattr(Pass, "__call__", wrongly)
     if not listed.is_optional:
-        with pytest.raises(CheckFailed, match=f'parity: .* the pass .*"{name}"'):
+        with fails("parity.differs" if listed.kind == "lossy" else "parity.network-differs", f'"{name}"'):
             export(**recipe)
         assert nothing_is_published()
         return
     result = export(**recipe)
-    assert messages(result.checks, "warning").count("was left out") == 1
-    assert f'The pass "{name}" was left out' in messages(result.checks, "warning")
+    assert codes(result.checks, "warning").count("passes.left-out") == 1
+    assert f'"{name}"' in said(result.checks, "passes.left-out")
     x = 100 * random(8, *right.signatures["serving_default"]["inputs"]["x"]["shape"][1:])
     np.testing.assert_allclose(served(result.path, x=x)["y"], served(right.path, x=x)["y"], rtol=1e-4, atol=1e-2)
 
@@ -316,7 +317,7 @@ def test_the_score_is_that_of_the_model_without_the_wrong_pass(export, monkeypat
     np.savetxt("samples.csv", table, ["%f", "%f", "%f", "%d"], ",", header="x0,x1,x2,label", comments="")
     recipe = frozen(lambda x: tf.nn.softmax(x @ W * 3))()
     result = export("output=top_k", "verify.samples=samples.csv", "verify.min_accuracy=1", **recipe)
-    assert 'The pass "fold scales and shifts" was left out' in messages(result.checks, "warning")
+    assert '"fold scales and shifts"' in said(result.checks, "passes.left-out")
     assert result.metrics["accuracy"] == 1
 
 
@@ -373,7 +374,7 @@ def test_a_wrong_input_is_caught_in_every_signature(export, monkeypatch, kind):
         recipe = model() if callable(model) else one_value(model)
         with monkeypatch.context() as patch:
             patch.setattr(input_class, "convert", off_by_a_little(input_class.convert, before=model is parsing))
-            with pytest.raises(CheckFailed, match=IN_ALL_THREE):
+            with fails("parity.differs", IN_ALL_THREE):
                 export(f"input={kind}", ALL_METHODS, "output.given=logits", **recipe, **settings)
     assert nothing_is_published()
 
@@ -401,13 +402,13 @@ def test_a_wrong_step_is_caught(export, monkeypatch, kind):
     (step,) = (resolve_name(each.code) for each in BUILT_IN if each.model_fields["type"].default == kind)
     apply = step.apply
     monkeypatch.setattr(step, "apply", lambda self, x: apply(self, x)[:, ::-1])
-    with pytest.raises(CheckFailed, match="serving_default is off"):
+    with fails("parity.differs", "serving_default"):
         export(input="jpeg", preprocess=[{"type": kind, **STEPS[kind]}], **one_value((None, 6, 6, 3)))
 
 
 def test_a_wrong_mean_is_caught(export, monkeypatch):
     monkeypatch.setattr(MeanStep, "apply", lambda _, x: tf.reduce_mean(x, 1))
-    with pytest.raises(CheckFailed, match="serving_default is off"):
+    with fails("parity.differs", "serving_default"):
         export("input.shape=[3,3]", preprocess=["mean"], **one_value((None, 3)))
 
 
@@ -417,7 +418,7 @@ def test_a_wrong_decoder_is_caught(export, monkeypatch):
     monkeypatch.setattr(
         jpeg, "Decoder", lambda channels, most, _, *rest, **more: decoder(channels, most, {}, *rest, **more)
     )
-    with pytest.raises(CheckFailed, match="serving_default is off"):
+    with fails("parity.differs", "serving_default"):
         export("+recipe=cifar10_jpeg")
 
 
@@ -425,7 +426,7 @@ def test_a_wrong_decoder_is_caught(export, monkeypatch):
 @pytest.mark.parametrize("wrong", range(2, 9))
 def test_a_wrong_orientation_table_is_caught(export, monkeypatch, wrong):
     monkeypatch.setitem(orientation.TURNS, wrong, orientation.TURNS[wrong % 8 + 1])
-    with pytest.raises(CheckFailed, match="serving_default is off"):
+    with fails("parity.differs", "serving_default"):
         export(input="jpeg", preprocess=[{"type": "decode", "orient": True}], **one_value((None, 6, 6, 3)))
     assert nothing_is_published()
 
@@ -472,7 +473,7 @@ def test_a_wrong_head_is_caught_in_each_signature(export, monkeypatch, kind):
             key = "serving_default" if method == "predict" else method
             with monkeypatch.context() as patch:
                 patch.setattr(head_class, method, spoil(getattr(head_class, method)))
-                with pytest.raises(CheckFailed, match=f"its source: {key} is off .* the input, the head or the writer"):
+                with fails("parity.differs", f"source: {key} .* the writer"):
                     export(f"output={kind}", *arguments, **recipe)
     assert nothing_is_published()
 
@@ -481,7 +482,7 @@ def test_a_wrong_head_is_caught_in_each_signature(export, monkeypatch, kind):
 def test_labels_in_the_wrong_order_are_caught(export, monkeypatch, head, width):
     gather = tf.gather
     monkeypatch.setattr(tf, "gather", lambda names, ids: gather(names[::-1], ids))
-    with pytest.raises(CheckFailed, match=r"(classes|label) differs"):
+    with fails("parity.differs", r"\b(classes|label)\b"):
         export(
             f"output={head}",
             labels={"names": ["a", "b", "c"][: max(width, 2)]},
@@ -499,7 +500,7 @@ def test_a_wrong_writer_is_caught_in_every_signature(export, monkeypatch, optimi
         )
 
     monkeypatch.setattr(artefact, "write_saved_model", wrongly)
-    with pytest.raises(CheckFailed, match=IN_ALL_THREE):
+    with fails("parity.differs", IN_ALL_THREE):
         export(f"optimize={optimize}", ALL_METHODS, **one_value((None, 1024)))
     assert nothing_is_published()
 
@@ -517,7 +518,7 @@ def test_a_writer_that_spoils_a_vocabulary_is_caught(export, monkeypatch):
         assets_collection=lambda: v1.get_collection(v1.GraphKeys.ASSET_FILEPATHS),
     )
     monkeypatch.setattr(write.shutil, "copyfile", lambda _, copy: copy.write_text("teal\ncrimson\nochre\n"))
-    with pytest.raises(CheckFailed, match="id differs"):
+    with fails("parity.differs", r"\bid\b"):
         export(source=source)
 
 
@@ -529,24 +530,24 @@ def test_a_wrong_restore_is_caught(export, monkeypatch, source):
         "with_weights",
         lambda network, values, *rest: right(network, {name: -each for name, each in values.items()}, *rest),
     )
-    with pytest.raises(CheckFailed, match="parity"):
+    with fails("parity.network-differs"):
         export(source=source)
 
 
 def test_wrong_defaults_and_wrong_suppression_are_caught(export, monkeypatch):
     monkeypatch.setattr(Defaults, "applied", lambda _, request: request)
-    with pytest.raises(CheckFailed, match="serving_default is off"):
+    with fails("parity.differs", "serving_default"):
         export("input.defaults.a=3", **two_columns())
     suppress = tf.image.combined_non_max_suppression
     monkeypatch.setattr(
         tf.image, "combined_non_max_suppression", lambda *given, **rest: suppress(*given, **rest | {"iou_threshold": 1})
     )
-    with pytest.raises(CheckFailed, match="serving_default is off"):
+    with fails("parity.differs", "serving_default"):
         export("output=detection", "output.iou=0.1", *DETECTOR, **giving((9, 6)))
 
 
 def test_a_small_value_is_not_hidden_by_a_large_one(export, monkeypatch):
     convert = tensor.OwnTensor.convert
     monkeypatch.setattr(tensor.OwnTensor, "convert", lambda *both: {"x": convert(*both)["x"] * [1, 1.01, 1]})
-    with pytest.raises(CheckFailed, match="y differs"):
+    with fails("parity.differs", r"\by\b"):
         export(**frozen(lambda x: tf.stack([1e6 + x[:, 0], tf.sigmoid(x[:, 1])], 1))())

@@ -1,6 +1,7 @@
 """Models that look like a common kind, and mean something else."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 import tensorflow as tf
 from tokenizers import BertWordPieceTokenizer
 
-from support import asked, messages, random, save_model, served, v1
+from support import asked, codes, random, said, save_model, served, v1
 from tfserve_export import InputError
 from tfserve_export.config.inputs import TextSettings
 from tfserve_export.signature.tokenisers.settings import tokeniser_settings
@@ -56,7 +57,7 @@ def test_a_first_step_that_is_no_scaling_of_bytes(export, start):
 )
 def test_a_model_that_ignores_the_scale_of_pixels(export, start):
     source = of_floats(lambda x: tf.reduce_mean(convolved(start(x)), [1, 2]), 8, 8, 3)
-    assert "scales pixels by itself, so" in messages(export(source, "input=jpeg").checks, "ok")
+    assert "preprocess" in codes(export(source, "input=jpeg").checks, "ok")
 
 
 @pytest.mark.parametrize("then", [lambda x: tf.image.resize(x, [8, 8], "nearest"), lambda x: x + 1])
@@ -178,7 +179,7 @@ def test_recorded_sound_that_ends_in_silence(export):
     result = export(
         of_floats(lambda x: x @ W, 3), "input=wav", "input.sample_rate=8000", "verify.expected=expected.npz"
     )
-    assert "as expected.npz on 2 requests" in messages(result.checks, "ok")
+    assert re.search(r"expected\.npz.* 2 requests", said(result.checks, "expected"))
 
 
 def test_a_recorded_null_gets_its_default(export):
@@ -186,4 +187,4 @@ def test_a_recorded_null_gets_its_default(export):
     Path("expected.jsonl").write_text(json.dumps(row))
     given = {"kind": "dense", "features": ["a", "b", "c"], "defaults": {"b": 2}}
     result = export(of_floats(lambda x: x @ W, 3), "verify.expected=expected.jsonl", input=given)
-    assert "as expected.jsonl on 1 request" in messages(result.checks, "ok")
+    assert re.search(r"expected\.jsonl.* 1 request", said(result.checks, "expected"))

@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import re
 import sys
 from pathlib import Path
 
@@ -11,8 +12,8 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from support import encoded, messages, picture, random, rows, save_model, v1
-from tfserve_export import CheckFailed, InputError
+from support import encoded, fails, picture, random, rows, said, save_model, v1
+from tfserve_export import InputError
 from tfserve_export.core.tensors import Spec
 from tfserve_export.data.recorded import read_recorded
 from tfserve_export.data.records import RecordReader
@@ -49,28 +50,28 @@ def best(logits):
 
 def test_recorded_replies_that_the_export_gives(export, source):
     result = export(recorded(in_x=X, **best(X @ W)), "optimize=int8", source=source, **TOP)
-    assert "classes, scores as expected.npz on 6 requests" in messages(result.checks, "ok")
+    assert re.search(r"classes, scores.*expected\.npz.* 6 requests", said(result.checks, "expected"))
     published = b"".join(file.read_bytes() for file in result.path.rglob("*") if file.is_file())
     assert X[0].tobytes() not in published
     assert f"{X[0, 0]:.5f}".encode()[:-1] not in published
 
 
 @pytest.mark.parametrize(
-    ("arrays", "settings", "words"),
+    ("arrays", "settings", "case", "words"),
     [
-        ({"out_y": X @ W * (np.arange(6) != 4)[:, None]}, {}, r"1 of 6 requests. On .*npz\[4\], y\[\d\] is"),
-        ({"out_y": X @ W.T}, {}, "stage is the loading"),
-        ({"out_y": (X - 1) @ W}, {"input": {"kind": "dense", "mean": 2}}, "stage is the preprocessing"),
-        ({"out_y": tf.sigmoid(X @ W)}, {}, "stage is the head: yours are a sigmoid of the model's y"),
-        ({"out_prediction": X @ W * 5 + 2}, {"output": "regression"}, "5 times its values plus 2"),
-        (best(X @ W) | {"out_classes": NAMES[::-1][(X @ W).argmax(1)]}, TOP, "the order of labels"),
-        ({"out_y": (X @ W).round(3)}, {}, "stage is the arithmetic"),
-        ({"out_y": X[:, :2]}, {}, r"has shape \[3\], and yours \[2\]"),
+        ({"out_y": X @ W * (np.arange(6) != 4)[:, None]}, {}, "differs", r"1 of 6 .*npz\[4\], y\[\d\]"),
+        ({"out_y": X @ W.T}, {}, "differs", "the loading"),
+        ({"out_y": (X - 1) @ W}, {"input": {"kind": "dense", "mean": 2}}, "differs", "the preprocessing"),
+        ({"out_y": tf.sigmoid(X @ W)}, {}, "differs", r"the head.*sigmoid.*\by\b"),
+        ({"out_prediction": X @ W * 5 + 2}, {"output": "regression"}, "differs", "5 times.*plus 2"),
+        (best(X @ W) | {"out_classes": NAMES[::-1][(X @ W).argmax(1)]}, TOP, "differs", "order of labels"),
+        ({"out_y": (X @ W).round(3)}, {}, "differs", "the arithmetic"),
+        ({"out_y": X[:, :2]}, {}, "other-form", r"\[3\].*\[2\]"),
     ],
     ids=["one row", "weights", "scaling", "activation", "units", "labels", "rounded", "shape"],
 )
-def test_a_mismatch_names_the_output_the_example_and_the_stage(export, source, arrays, settings, words):
-    with pytest.raises(CheckFailed, match=words):
+def test_a_mismatch_names_the_output_the_example_and_the_stage(export, source, arrays, settings, case, words):
+    with fails(f"expected.{case}", words):
         export(recorded(in_x=X, **arrays), source=source, **settings)
     assert not Path("exports/theirs/1").exists()
 
@@ -121,11 +122,11 @@ def test_an_output_that_the_export_lacks_is_named(export, source):
 
 def test_their_function_is_called_for_one_row(export, source, program):
     reference = program("def predict(x):\n    return ['cat', 'dog', 'fox'][(x @ W).argmax()]")
-    assert "classes as app.predict" in messages(export(reference, source=source, **TOP).checks, "ok")
+    assert re.search(r"classes.*app\.predict", said(export(reference, source=source, **TOP).checks, "own reference"))
 
 
 def test_a_function_that_differs_only_on_large_values(export, source, program):
-    with pytest.raises(CheckFailed, match=r"does not answer as app.predict .* the made-up request x=\["):
+    with fails("own reference.differs", r"app\.predict.* x=\["):
         export(program("def predict(x):\n    return {'y': np.clip(x, -20, 20) @ W}"), source=source)
 
 
@@ -149,6 +150,6 @@ def test_files_come_as_bytes_and_masks_may_go_as_classes(export, program):
         "    return np.argmax(tf.io.decode_png(image_bytes, 3).numpy().reshape(6, 8, 3), -1)"
     )
     arguments = ["input=jpeg", "preprocess=none", "output=segmentation", "verify.expected=expected.jsonl", reference]
-    passed = messages(export(*arguments, source=source).checks, "ok")
-    assert "mask_bytes as expected.jsonl on 2 requests" in passed
-    assert "mask_bytes as app.predict" in passed
+    checks = export(*arguments, source=source).checks
+    assert re.search(r"mask_bytes.*expected\.jsonl.* 2 requests", said(checks, "expected"))
+    assert re.search(r"mask_bytes.*app\.predict", said(checks, "own reference"))

@@ -12,8 +12,8 @@ import yaml
 from keras.applications.imagenet_utils import preprocess_input
 from PIL import ExifTags, Image
 
-from support import TEST_IMAGES, asked, encoded, messages, needs_public, picture, save_model, served, v1
-from tfserve_export import CheckFailed, InputError
+from support import TEST_IMAGES, asked, codes, encoded, fails, needs_public, picture, save_model, served, v1
+from tfserve_export import InputError
 
 pytestmark = pytest.mark.slow
 
@@ -62,10 +62,10 @@ def test_the_search_finds_the_preset_of_training(export, preset):
     source = trained(MODES[preset])
     found, stated = (export(source, *ON_SAMPLES, f"preprocess={each}") for each in ("auto", preset))
     assert found.config["preprocess"] == stated.config["preprocess"]
-    assert not messages(stated.checks, "warning")
-    (report,) = (each for each in found.checks if each.message.startswith("auto tried"))
+    assert not codes(stated.checks, "warning")
+    (report,) = (each for each in found.checks if each.code == "preprocess.too-close")
     assert re.search(rf"\* [\d.]+%  {preset}\n", report.message)
-    assert "too close to tell apart on 90 samples, and differ only in how" in report.remedy
+    assert re.search("90 samples.*decode, crop and resize", report.remedy)
     pasted = yaml.safe_load(report.message.partition("into the recipe:")[2])
     assert export(source, *ON_SAMPLES, **pasted).config["preprocess"] == stated.config["preprocess"]
 
@@ -79,18 +79,18 @@ def test_the_search_repairs_the_first_founding_case(export):
 def test_wrong_preprocessing_is_pointed_out(export):
     arguments = [trained("caffe"), *ON_SAMPLES, "preprocess=unit_range"]
     assert "preprocess=caffe" in asked(export, *arguments)["verify.accept.preprocess"].settings
-    assert "is near chance" in messages(export(*arguments, "verify.accept.preprocess=true").checks, "warning")
-    with pytest.raises(CheckFailed) as failure:
+    assert "accuracy.near-chance" in codes(export(*arguments, "verify.accept.preprocess=true").checks, "warning")
+    with fails("preprocess.better-preset", "preprocess=caffe") as failure:
         export(*arguments, "verify.min_accuracy=0.9")
-    assert "preprocess=caffe scores" in messages(failure.value.findings, "error")
+    assert "accuracy.below-floor" in codes(failure.value.findings, "error")
 
 
 @pytest.mark.parametrize("mode", MODES.values())
 def test_scaling_inside_the_model_is_noticed(export, mode):
     source = trained(mode, inside=True)
     right, twice = export(source, "input=jpeg"), asked(export, source, "input=jpeg", "preprocess=unit_range")
-    assert "the model scales pixels by itself" in messages(right.checks, "ok")
-    assert not messages(right.checks, "warning")
+    assert "preprocess" in codes(right.checks, "ok")
+    assert not codes(right.checks, "warning")
     assert "and preprocess scales them before that" in twice["verify.accept.preprocess"].seen
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from support import encoded, messages, picture, random, rows, save_model, served, v1
+from support import codes, encoded, picture, random, rows, said, save_model, served, v1
 from tfserve_export.core import layout
 
 NUMBER, ID, NAME = 0.71828181, 918_273_645, "Jane-Confidential"
@@ -48,7 +48,7 @@ def test_recorded_requests_are_not_published(export):
     source, x = save_model(lambda: ({"x": (x := rows())}, {"y": x * 2})), np.full((3, 3), NUMBER, np.float32)
     np.savez("recorded.npz", in_x=x, out_y=x * 2)
     result = export("verify.expected=recorded.npz", source=source)
-    assert "your own replies check" in messages(result.checks, "ok")
+    assert "your own replies" in said(result.checks, "covered")
     assert not leaks(result)
 
 
@@ -65,7 +65,7 @@ def test_made_up_rows_that_borrow_from_a_sample_are_not_published(export, cli):
 
     result = export(write_samples(x=[NUMBER] * 3, number=ID), source=save_model(build))
     assert not leaks(result)
-    assert "no sample request" in messages(result.checks, "warning")
+    assert "warm-up.nothing-to-publish" in codes(result.checks, "warning")
     code, out, _ = cli("+recipe=mine", "verify.samples=mine.jsonl")
     assert (code, "sample_request.json" in out) == (0, False)
 

@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from support import rows, save_model
-from tfserve_export import CheckFailed
+from support import fails, rows, save_model
 
 KERNEL = np.float32(np.eye(1024, 3))
 ROW = np.float32(np.eye(1, 1024)[0])  # whose logits are 1, 0 and 0
@@ -38,5 +37,5 @@ def test_the_limit_on_lossy_choices_sees_classes_that_swap(export):
     Path("rows.jsonl").write_text(json.dumps({"x": row.tolist()}))
     exact, rounded = (tf.nn.softmax(row @ each).numpy() for each in (kernel, kernel.astype("float16")))
     assert abs(exact.max() - rounded.max()) < 0.1 < 0.2 < np.abs(exact - rounded).max()
-    with pytest.raises(CheckFailed, match="max_lossy_change"):
+    with fails("lossy.above-limit"):
         export(*arguments, "optimize=float16", "verify.samples=rows.jsonl", "verify.max_lossy_change=0.2")

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 from PIL import ExifTags, Image
 
-from support import TEST_IMAGES, encoded, golden, messages, needs_public, picture, save_weights, served
-from tfserve_export import CheckFailed, InputError
+from support import TEST_IMAGES, codes, encoded, fails, golden, needs_public, picture, save_weights, served
+from tfserve_export import InputError
 
 DENSE = golden("dense")
 ACCURACY = float(np.mean(DENSE["prediction"] == DENSE["label"]))
@@ -33,13 +33,13 @@ def test_accuracy_from_a_folder_for_each_class(export, arguments):
 
 def test_the_floor_blocks_a_wrong_recipe(export, wine):
     export(*wine, f"verify.min_accuracy={ACCURACY}")
-    with pytest.raises(CheckFailed, match=r"below verify\.min_accuracy"):
+    with fails("accuracy.below-floor"):
         export(*wine, f"verify.min_accuracy={ACCURACY}", "input.mean=3")
 
 
 def test_the_live_version_blocks_a_worse_one(export, wine):
-    assert "no version is live" in messages(export(*wine, "verify.against_live=true").checks, "ok")
-    with pytest.raises(CheckFailed, match="worse than the live version 1"):
+    assert "live" in codes(export(*wine, "verify.against_live=true").checks, "ok")
+    with fails("live.worse", "version 1"):
         export(*wine, "verify.against_live=true", "input.mean=3")
     assert export(*wine, "verify.against_live=true", "input.mean=3", "verify.max_drop=1").version == 2
 
@@ -56,7 +56,7 @@ def test_regression_error_with_named_scaled_features(export):
     result = export(**recipe)
     assert served(result.path, area=[100.5], rooms=[3])["prediction"].tolist() == [[1047]]
     assert (result.metrics["mae"], result.metrics["rmse"]) == pytest.approx((10.5, np.sqrt((18**2 + 3**2) / 2)))
-    with pytest.raises(CheckFailed, match=r"above verify\.max_error"):
+    with fails("error.above-limit"):
         export("verify.max_error=10", **recipe)
 
 
@@ -70,7 +70,7 @@ def test_rotated_samples_draw_a_warning_where_photos_are_not_turned(export):
     exif = Image.Exif()
     exif[ExifTags.Base.Orientation] = 6
     arguments = sample("Cat/a.jpg", encoded(picture(), exif=exif))
-    assert "EXIF rotation" in messages(export(*arguments, "input.orient=false").checks, "warning")
+    assert "samples.not-rotated" in codes(export(*arguments, "input.orient=false").checks, "warning")
 
 
 def test_a_class_that_is_no_label_is_named(export):
@@ -91,14 +91,14 @@ def test_a_sample_that_does_not_decode_is_named(export, place):
 def test_smaller_weights_report_their_effect(export, shipped, choice, most):
     result = export("+recipe=cifar10_jpeg", f"optimize={choice}")
     assert shipped["cifar10_jpeg"].metrics["bytes"] - result.metrics["bytes"] > (1 - most) * 4_272_000
-    assert "Lossy choices change outputs by up to" in messages(result.checks, "warning")
+    assert "lossy.no-limit" in codes(result.checks, "warning")
     images = [encoded(picture())]
     change = np.abs(
         served(result.path, image_bytes=images)["scores"]
         - served(shipped["cifar10_jpeg"].path, image_bytes=images)["scores"]
     )
     assert 0 < change.max() < 0.05
-    with pytest.raises(CheckFailed, match="max_lossy_change"):
+    with fails("lossy.above-limit"):
         export("+recipe=cifar10_jpeg", f"optimize={choice}", "verify.max_lossy_change=1e-7")
 
 
@@ -106,7 +106,7 @@ def test_smaller_weights_report_their_effect(export, shipped, choice, most):
 @pytest.mark.slow
 def test_fast_decoding_changes_only_large_photos(export, shipped, recipe):
     result = export(f"+recipe={recipe}", f"source={shipped[recipe].config['source']}", "optimize=fast_decode")
-    assert "Lossy choices" in messages(result.checks, "warning")
+    assert "lossy.no-limit" in codes(result.checks, "warning")
     images = [encoded(picture(60, 60)), encoded(picture(1200, 1600))]
     alias = "scores" if recipe == "cifar10_jpeg" else "prediction"
     small, large = np.abs(

@@ -4,9 +4,8 @@ import keras
 import numpy as np
 import pytest
 
-from support import served
+from support import fails, served
 from support.traps import TRAPS
-from tfserve_export import CheckFailed
 
 
 @pytest.mark.slow_except("negative_axis", "multi_label_logits", "any_over_the_batch", "input_named_like_a_switch")
@@ -15,7 +14,7 @@ def test_trap(export, tmp_path, name):
     keras.utils.set_random_seed(0)
     trap = TRAPS[name](tmp_path)
     if trap.refusal:
-        with pytest.raises(CheckFailed, match=trap.refusal):
+        with fails(*trap.refusal):
             export(**trap.recipe)
         return
     reply = served(export(**trap.recipe).path, **trap.inputs)

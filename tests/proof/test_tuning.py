@@ -1,6 +1,7 @@
 """optimize=tune and optimize.skip, on a clock that the test sets."""
 
 import itertools
+import re
 import shlex
 
 import numpy as np
@@ -55,7 +56,7 @@ def test_a_pass_that_slows_the_model_is_left_out_and_the_choice_repeats(export, 
     result = export("optimize=tune", **recipe)
     optimize = read_manifest(result.path).config["optimize"]
     assert (optimize["skip"], optimize["tune"]) == ([LRN], False)
-    assert f'2.00x as fast without "{LRN}"' in tuned(result).message
+    assert re.search(rf'2\.00x.*"{LRN}"', tuned(result).message)
     again = export(*shlex.split(tuned(result).message.rpartition(" with ")[2]), **recipe)
     assert "LRN" in ops_in(result.path)
     assert (ops_in(again.path), again.config) == (ops_in(result.path), result.config)
@@ -83,7 +84,7 @@ def test_running_second_is_no_gain(export, recipe, timed):
 def test_time_is_bounded_and_only_passes_at_work_are_tried(export, recipe, timed):
     timed(lambda *_: tuning.SECONDS)
     finding = tuned(export("optimize=tune", **recipe))
-    assert finding.level == "warning"
+    assert finding.code == "tune.untimed"
     assert f'"{POOL}" (time ran out)' in finding.message
     assert "pair pixels" not in finding.message
 

@@ -13,7 +13,7 @@ import keras
 import numpy as np
 import pytest
 
-from support import messages, random, served
+from support import random, said, served
 from support.prepared import publish_prepared
 from tfserve_export import InputError
 from tfserve_export.core.paths import SAMPLES, place
@@ -77,7 +77,7 @@ def test_the_live_version_in_a_bucket_is_scored(bucket, base, export):
     result = export("+recipe=dense_binary", *arguments, "output.threshold=0.3")
     assert (result.path, result.version) == (f"{bucket.url}/wine/4", 4)
     assert "compatible" in [each.check for each in result.checks if each.level == "ok"]
-    assert "for the live version 3" in messages(result.checks, "ok")
+    assert "version 3" in said(result.checks, "live")
 
 
 @pytest.mark.parametrize("part", ["", "/export", "/export.index", "/checkpoint"])

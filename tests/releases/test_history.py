@@ -11,7 +11,7 @@ import pytest
 from google.protobuf import text_format
 from tensorflow_serving.config.model_server_config_pb2 import ModelServerConfig
 
-from support import messages
+from support import said
 from tfserve_export.releases import pruning
 
 
@@ -116,9 +116,7 @@ def test_a_later_export_scores_the_rollback(base, ask, export):
     Path("rows.csv").write_text("\n".join([",".join([*(f"x{n}" for n in range(13)), "label"]), "1," * 13 + "1"]))
     ask("rollback", base)
     arguments = "export_dir=.", "name=wine", "verify.samples=rows.csv", "verify.against_live=true"
-    assert "for the live version 4" in messages(
-        export("+recipe=dense_binary", *arguments, "output.threshold=0.2").checks, "ok"
-    )
+    assert "version 4" in said(export("+recipe=dense_binary", *arguments, "output.threshold=0.2").checks, "live")
 
 
 def test_prune_keeps_the_newest_and_the_labelled(base, ask):

@@ -12,9 +12,8 @@ import numpy as np
 import pytest
 import requests
 
-from support import random, save_frozen, v1
+from support import fails, random, save_frozen, v1
 from support.preview import preview
-from tfserve_export import CheckFailed
 from tfserve_export.serving import repository
 
 ROW = random(1, 3)
@@ -74,7 +73,7 @@ def test_no_request_fails_from_the_first_version_to_the_last(export, cli):
             wait_for(lambda: factor_at(canary) == 20 and 20 in seen[newest])
             assert factor_at(stable) == 10
 
-            with pytest.raises(CheckFailed, match=r"compatible: .*\bx\b"):
+            with fails("compatible.breaks", r"\bx\b"):
                 publish(export, 30.0, "verify.compatible=true", "signature.aliases={x:features}")
 
             assert cli("rollback", base)[0] == 0

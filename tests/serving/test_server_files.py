@@ -93,7 +93,7 @@ def test_an_export_says_that_batching_is_off(export):
     tf.saved_model.save(module, "source", signatures=module.mean)
     result = export("source=source", "serving.files=true", "serving.batching=true")
     (finding,) = (each for each in result.checks if each.check == "batching")
-    assert (finding.level, "leaves batching off" in finding.message) == ("warning", True)
+    assert finding.code == "batching.left-off"
     assert "--enable_batching=true" not in flags(result.path)
 
 
@@ -110,5 +110,5 @@ def test_text_ops_are_held_to_the_release(version, is_refused):
     module.run = tf.function(first_words, input_signature=[tf.TensorSpec([None], tf.string)])
     tf.saved_model.save(module, "source", signatures=module.run)
     findings = platform_rules(read_saved_model(Path("source")), TargetSection(version=version))
-    refusals = " ".join(each.message for each in findings if each.level != "ok")
+    refusals = " ".join(each.message for each in findings if each.code == "target.missing-op")
     assert ("RoundRobinTrim" in refusals, "WhitespaceTokenizeWithOffsetsV2)" in refusals) == (is_refused, False)

@@ -8,8 +8,8 @@ import pytest
 import tensorflow as tf
 from PIL import ExifTags, Image
 
-from support import asked, encoded, save_model, served, v1
-from tfserve_export import CheckFailed, InputError
+from support import asked, encoded, fails, save_model, served, v1
+from tfserve_export import InputError
 from tfserve_export.data.anchors import read_anchors
 from tfserve_export.signature import placement
 from tfserve_export.signature.heads.detection import Detection
@@ -99,7 +99,7 @@ def test_a_mask_of_the_centre_only_is_refused(export):
 def test_a_wrong_placement_is_caught(export, monkeypatch, source, output):
     framed = placement._framed
     monkeypatch.setattr(placement, "_framed", lambda *given: (framed(*given)[0] + 1, framed(*given)[1]))
-    with pytest.raises(CheckFailed, match="serving_default is off"):
+    with fails("parity.differs", "serving_default"):
         export(source=source(), input="jpeg", preprocess=LETTERBOX, output=output)
 
 
@@ -119,7 +119,7 @@ def test_offsets_are_asked_about_and_decoded(export):
 def test_wrong_decoding_is_caught(export, monkeypatch):
     corners = Detection._corners
     monkeypatch.setattr(Detection, "_corners", lambda self, given: corners(self, given | {"where": given["where"] * 2}))
-    with pytest.raises(CheckFailed, match="boxes differs"):
+    with fails("parity.differs", "boxes"):
         export(source=offsets(), output=SSD)
 
 

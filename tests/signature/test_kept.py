@@ -1,13 +1,14 @@
 """A SavedModel's other signatures."""
 
+import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from support import messages, random, served, tf1_graph, v1, variable
-from tfserve_export import CheckFailed, InputError
+from support import fails, random, said, served, tf1_graph, v1, variable
+from tfserve_export import InputError
 from tfserve_export.core.layout import folder_size
 from tfserve_export.stages import write
 
@@ -42,10 +43,10 @@ def test_all_are_kept_and_proved_with_one_copy_of_the_weights(export, towers, op
     np.testing.assert_allclose(served(result.path, "linear", x=X)["y"], X @ W, atol=atol)
     np.testing.assert_allclose(served(result.path, "embed", word=["green", "?"])["vector"], W[[1, 9]], atol=atol)
     assert folder_size(result.path) < share * W.nbytes
-    assert all(f"parity: {key} as the source" in messages(result.checks, "ok") for key in result.signatures)
-    warnings = messages(result.checks, "warning")
-    assert "signature sample cannot be kept: Answers would change" in warnings
-    assert "signature one cannot be kept: A batch axis would change the shape of x" in warnings
+    assert all(f"parity: {key} " in said(result.checks, "parity") for key in result.signatures)
+    warnings = said(result.checks, "signature.not-kept")
+    assert re.search(r"signature sample [^|]*random", warnings)
+    assert re.search(r"signature one [^|]*\bx\b", warnings)
 
 
 def test_a_list_chooses(export, towers):
@@ -65,7 +66,7 @@ def test_a_kept_signature_that_goes_wrong_in_the_merge_is_caught(export, towers,
         return servable
 
     monkeypatch.setattr(write, "merged", wrongly)
-    with pytest.raises(CheckFailed, match="linear is off"):
+    with fails("parity.differs", "linear"):
         export(towers, "signature.keep=[linear]")
 
 
@@ -105,10 +106,7 @@ def test_an_estimators_clients_are_warned_of_and_can_be_kept(export, estimator):
         "classification": "classify",
     }
     assert_classifies(result, "classification")
-    assert (
-        "calls :classify without a signature name breaks. To keep what it calls, set model.signature=serving_default"
-        in messages(result.checks, "warning")
-    )
+    assert re.search(":classify.*model.signature=serving_default", said(result.checks, "signature.other-default"))
     assert_classifies(export(estimator, "model.signature=serving_default"), "serving_default")
 
 

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from tf_keras.preprocessing.text import Tokenizer
 from tf_keras.utils import pad_sequences
 
-from support import asked, random, save_model, served, v1
-from tfserve_export import CheckFailed, InputError
+from support import asked, fails, random, save_model, served, v1
+from tfserve_export import InputError
 from tfserve_export.signature.tokenisers.keras_words import KerasWords, is_keras_tokeniser
 
 CORPUS = ["The film was fine, really: a well-made story.", "It wasn't dull; ΟΔΟΣ İyi café\\bar", "a|b the the"]
@@ -75,7 +75,7 @@ def test_a_wrong_tokeniser_is_caught(export, monkeypatch):
     fitted()
     right = KerasWords.tokenize
     monkeypatch.setattr(KerasWords, "tokenize", lambda self, texts: right(self, texts)[:, 1:])
-    with pytest.raises(CheckFailed, match="parity"):
+    with fails("parity.differs"):
         export(embedding(), *TEXT, "input.padding=pre", "input.truncating=pre")
 
 

@@ -10,8 +10,8 @@ import pytest
 import tensorflow as tf
 from PIL import Image
 
-from support import encoded, picture, save_frozen, served, v1
-from tfserve_export import CheckFailed, InputError
+from support import encoded, fails, picture, save_frozen, served, v1
+from tfserve_export import InputError
 from tfserve_export.config.steps import Crop, Resize
 from tfserve_export.signature.steps import apply_steps, opencv, opencv_reference, pillow
 
@@ -75,14 +75,14 @@ def test_opencvs_area_is_proved_without_opencv(export, monkeypatch):
 def test_wrong_pixels_are_caught(export, monkeypatch, module, convention, levels):
     resize = module.resize
     monkeypatch.setattr(module, "resize", lambda *given: tf.maximum(resize(*given), levels) - levels)
-    with pytest.raises(CheckFailed, match="serving_default is off"):
+    with fails("parity.differs", "serving_default"):
         echo(export, {"type": "resize", "convention": convention})
 
 
 def test_a_wrong_box_is_caught(export, monkeypatch):
     cut = tf.slice
     monkeypatch.setattr(tf, "slice", lambda images, _, size: cut(images, [0, 0, 0, 0], size))
-    with pytest.raises(CheckFailed, match="serving_default is off"):
+    with fails("parity.differs", "serving_default"):
         echo(export, {"type": "crop", "box": [3, 5, 13, 17]})
 
 

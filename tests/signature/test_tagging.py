@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from support import save_model, served, signature_of, v1
+from support import fails, save_model, served, signature_of, v1
 from support.tokenisers import Encoder, saved, trained
-from tfserve_export import CheckFailed, InputError
+from tfserve_export import InputError
 from tfserve_export.signature.tokenisers.hugging_face import HuggingFace
 
 TAGS = ["O", "B-PER", "I-PER", "B-LOC", "I-LOC"]
@@ -111,5 +111,5 @@ def test_wrong_words_are_caught(export, in_empty_folder, monkeypatch, kind):
     arguments = [source, "input=text", "input.tokenizer=tokenizer.json", "output=tagging", LABELS]
     export(*arguments)
     monkeypatch.setattr(HuggingFace, "_roles", lambda self, ids, *_: tf.ones_like(ids))
-    with pytest.raises(CheckFailed, match="serving_default is off"):
+    with fails("parity.differs", "serving_default"):
         export(*arguments, "name=wrong")

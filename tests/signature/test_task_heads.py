@@ -11,8 +11,8 @@ import tensorflow as tf
 from keras import layers
 from PIL import Image
 
-from support import asked, messages, random, save_model, served, signature_of, v1
-from tfserve_export import CheckFailed, InputError
+from support import asked, codes, fails, random, save_model, served, signature_of, v1
+from tfserve_export import InputError
 
 NAMES = {"names": ["cat", "dog", "fox"]}
 
@@ -48,7 +48,7 @@ def test_a_sample_may_carry_several_labels(export):
     )
     for samples in ("verify.samples=samples.csv", lines):
         assert export(samples, **recipe).metrics["f1"] == 0.75
-    with pytest.raises(CheckFailed, match=r"F1 75.0% on 4 samples is below"):
+    with fails("accuracy.below-floor", r"F1 75\.0%.* 4 samples"):
         export(lines, "verify.min_accuracy=0.8", **recipe)
 
 
@@ -146,7 +146,7 @@ def test_a_detector_that_finds_nothing_is_asked_about(export):
     samples = write_lines([{"x": ROW, "label": [{"class": "fox", "box": [50, 50, 60, 60]}]}])
     recipe = {"source": model(lambda x: {"y": x * 1}, 4, 7), "output": output, "labels": NAMES}
     assert "none of 1 sample" in asked(export, samples, **recipe)["verify.accept.score"].seen
-    assert "near chance" in messages(export(samples, "verify.accept.score=true", **recipe).checks, "warning")
+    assert "accuracy.near-chance" in codes(export(samples, "verify.accept.score=true", **recipe).checks, "warning")
 
 
 def test_an_axis_that_could_hold_the_classes_is_asked_about(export):

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from tokenizers import BertWordPieceTokenizer
 
-from support import asked, messages, random, save_model, served, signature_of, v1
-from tfserve_export import CheckFailed, InputError
+from support import asked, codes, fails, random, said, save_model, served, signature_of, v1
+from tfserve_export import InputError
 from tfserve_export.config.inputs import TextSettings
 from tfserve_export.signature.tokenisers.settings import FRAMINGS, TokeniserSettings, tokeniser_settings
 from tfserve_export.signature.tokenisers.wordpiece import WordPiece
@@ -96,8 +96,9 @@ def test_embeddings_of_mixed_lengths(export, names, length, pool):
     assert signature_of(result) == [{"text": ("string", [None])}, {"embedding": ("float32", [None, 4])}]
     expected = [unit(states(text).mean(0) if pool == "mean" else states(text)[0]) for text in TEXTS]
     np.testing.assert_allclose(served(result.path, text=TEXTS)["embedding"], expected, atol=1e-6)
-    assert ("padding: a text padded to 16 tokens" in messages(result.checks, "ok")) == (length is None)
-    assert not messages(result.checks, "warning")
+    paddings = [each.message for each in result.checks if each.code == "padding"]
+    assert any("16 tokens" in each for each in paddings) == (length is None)
+    assert not codes(result.checks, "warning")
 
 
 def test_a_tagger_gets_zeros_for_padding_and_its_lengths(export):
@@ -109,7 +110,7 @@ def test_a_tagger_gets_zeros_for_padding_and_its_lengths(export):
 
 def test_a_model_that_padding_changes_is_refused_unless_it_is_always_padded(export):
     arguments = [encoder(masks=False), *TEXT, "output=embedding", "output.pool=first"]
-    with pytest.raises(CheckFailed, match=r"padding: Padding changes .* input.pad=max_tokens"):
+    with fails("padding.changes-answer", "input.pad=max_tokens"):
         export(*arguments)
     x = TABLE[their_ids("cat") + [0] * 13]
     reply = served(export(*arguments, "input.pad=max_tokens").path, text=["cat"])
@@ -186,7 +187,7 @@ def test_embeddings_are_scored_by_their_neighbours(export):
     export(*arguments)
     result = export(*arguments)
     assert result.metrics["neighbour_accuracy"] == pytest.approx((labels[nearest] == labels)[:5].mean())
-    assert "for the live version 1" in messages(result.checks, "ok")
+    assert "version 1" in said(result.checks, "live")
 
 
 def ids_model(positions=None):

@@ -10,10 +10,10 @@ import sentencepiece
 import tensorflow as tf
 from tokenizers import AddedToken, Regex, Tokenizer, models, normalizers, pre_tokenizers, processors, trainers
 
-from support import asked, served, signature_of
+from support import asked, fails, served, signature_of
 from support.texts import SENTENCES, varied_texts
 from support.tokenisers import CORPUS, Encoder, in_the_graph, saved, sentence_piece, texts_that_differ, trained
-from tfserve_export import CheckFailed, InputError
+from tfserve_export import InputError
 from tfserve_export.config.inputs import TextSettings
 from tfserve_export.signature.tokenisers import subwords, tokeniser_for
 from tfserve_export.signature.tokenisers.base import MOST_BYTES
@@ -156,14 +156,14 @@ def test_a_wrong_tokeniser_is_caught(export, monkeypatch, kind):
     monkeypatch.setattr(
         subwords.Subwords, "tokens", lambda self, text: prepared(self, text.split_before(text.codes > 110))
     )
-    with pytest.raises(CheckFailed, match="serving_default is off"):
+    with fails("parity.differs", "serving_default"):
         export(Encoder(library.get_vocab_size()).source(), *TEXT)
 
 
 def test_wrong_segments_are_caught(export, monkeypatch):
     library, encode = saved(trained("WordPiece")), HuggingFace.encode
     monkeypatch.setattr(HuggingFace, "encode", lambda *given: replace(each := encode(*given), segments=0 * each.ids))
-    with pytest.raises(CheckFailed, match="serving_default is off"):
+    with fails("parity.differs", "serving_default"):
         export(Encoder(library.get_vocab_size()).source(), *TEXT, "input.pair=true")
 
 
@@ -172,7 +172,7 @@ def test_a_wrong_sentencepiece_is_caught(export, monkeypatch):
     encode = SentencePiece.encode
     monkeypatch.setattr(SentencePiece, "encode", lambda self, texts, most: encode(self, texts, most - 1))
     source = Encoder(len(sentencepiece.SentencePieceProcessor("pieces.model"))).source()
-    with pytest.raises(CheckFailed, match="serving_default is off"):
+    with fails("parity.differs", "serving_default"):
         export(source, "input=text", "input.tokenizer=pieces.model", "input.framing=none", "input.max_tokens=9")
 
 

@@ -16,9 +16,9 @@ from sklearn.decomposition import PCA
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 
-from support import ROOT, asked, random, rows, save_frozen, served, signature_of
+from support import ROOT, asked, fails, random, rows, save_frozen, served, signature_of
 from support.preview import preview
-from tfserve_export import CheckFailed, InputError
+from tfserve_export import InputError
 from tfserve_export.signature.transformers import composite, dummies, encoders, imputer, numeric
 from tfserve_export.signature.transformers.base import columns_of, matrix_of
 
@@ -75,7 +75,7 @@ def test_a_target_is_undone_and_scored_as_a_vector(export):
     keys = ["output=regression", "output.transform=target.pkl", "verify.samples=rows.jsonl"]
     result = export(*keys, "verify.max_error=2.01", **recipe)
     np.testing.assert_allclose(served(result.path, x=x)["prediction"], labels - [1, -3], rtol=1e-5)
-    with pytest.raises(CheckFailed):
+    with fails("error.above-limit"):
         export(*keys, "verify.max_error=1.99", **recipe)
 
 
@@ -124,21 +124,21 @@ def test_a_wrong_transformer_is_caught(export, monkeypatch, kind):
     width = FAULTS[kind].fit_transform(np.array([[1.0, 5], [2, 3], [4, 4]])).shape[1]
     joblib.dump(FAULTS[kind], "fitted.pkl")
     spoil(monkeypatch, kind, "apply")
-    with pytest.raises(CheckFailed, match="serving_default is off"):
+    with fails("parity.differs", "serving_default"):
         export("input=dense", "input.transform=fitted.pkl", **linear(width)[0])
 
 
 def test_a_wrong_fill_for_missing_values_is_caught(export, monkeypatch):
     joblib.dump(SimpleImputer().fit([[1.0, 5], [2, 3]]), "fitted.pkl")
     monkeypatch.setattr(imputer.Imputer, "_fill", lambda *_, **__: 0.0)
-    with pytest.raises(CheckFailed, match="serving_default is off"):
+    with fails("parity.differs", "serving_default"):
         export("input=dense", "input.transform=fitted.pkl", **linear(2)[0])
 
 
 def test_a_wrong_inverse_is_caught(export, monkeypatch):
     joblib.dump(pre.StandardScaler().fit([[1.0], [2]]), "target.pkl")
     spoil(monkeypatch, numeric.Scaler, "undo")
-    with pytest.raises(CheckFailed, match="serving_default is off"):
+    with fails("parity.differs", "serving_default"):
         export("output=regression", "output.transform=target.pkl", **linear(2)[0])
 
 

@@ -8,8 +8,7 @@ import pytest
 import tensorflow as tf
 
 import tfserve_export
-from support import random, save_model, v1
-from tfserve_export import CheckFailed
+from support import fails, random, save_model, v1
 from tfserve_export.signature.heads.vector import VectorHead
 from tfserve_export.stages import plan
 
@@ -76,5 +75,5 @@ def test_they_run_no_function_in_common(export, monkeypatch, name):
 
 def test_names_in_a_wrong_order_are_caught(export, monkeypatch):
     monkeypatch.setattr(VectorHead, "names", lambda self, count: tf.constant(self.labels[::-1]))
-    with pytest.raises(CheckFailed, match="classes differs"):
+    with fails("parity.differs", "classes"):
         export("output=top_k", source=doubling([3]), labels=NAMES)

@@ -11,8 +11,8 @@ import pytest
 import soundfile
 import tensorflow as tf
 
-from support import save_model, served, signature_of, v1
-from tfserve_export import CheckFailed, InputError
+from support import fails, save_model, served, signature_of, v1
+from tfserve_export import InputError
 from tfserve_export.signature.steps.spectrogram import MelStep
 from tfserve_export.sound import plain
 
@@ -128,7 +128,7 @@ def test_features_are_librosas(export, monkeypatch, steps, features):
     np.testing.assert_allclose(reply["y"][..., 0], wanted, atol=1e-3)
     right = MelStep._in_decibels
     monkeypatch.setattr(MelStep, "_in_decibels", lambda self, power: right(self, power) + 0.1)
-    with pytest.raises(CheckFailed, match="parity"):
+    with fails("parity.differs"):
         export(*arguments, preprocess=steps)
 
 

@@ -8,8 +8,8 @@ import pytest
 import tensorflow as tf
 import tf_keras
 
-from support import encoded, messages, picture, random, served, signature_of
-from tfserve_export import CheckFailed, InputError
+from support import codes, encoded, fails, picture, random, served, signature_of
+from tfserve_export import InputError
 
 FORMATS = pytest.mark.parametrize(
     ("library", "file"),
@@ -61,7 +61,7 @@ def test_optimizer_averages_follow_the_ema_policy(export, library, file):
     averaged, by_default = export(f"source={file}", "restore.ema=require"), export(f"source={file}")
     np.testing.assert_allclose(served(averaged.path, x=x)["y"], model(x), atol=1e-6)
     np.testing.assert_allclose(served(by_default.path, x=x)["y"], raw, atol=1e-6)  # as load_model would
-    assert "restore.ema=require" in messages(by_default.checks, "warning")
+    assert "weights.unused-averages" in codes(by_default.checks, "warning")
 
 
 def test_a_gru_from_before_reset_after(export):
@@ -139,7 +139,7 @@ def test_a_lambda_is_refused_and_never_run(export, cli, library, file):
     model = library.Sequential([library.Input([3]), trace])
     model.save(file)
     Path("ran").unlink(missing_ok=True)
-    with pytest.raises(CheckFailed, match=r"custom \(Lambda\)"):
+    with fails("ops.needs-code", r"custom \(Lambda\)"):
         export(f"source={file}")
     assert cli("inspect", file)[0] == 1
     assert not Path("ran").exists()
@@ -152,7 +152,7 @@ def test_plain_tensorflow_calls_are_allowed_only_on_tensors(export):
     assert reply.tolist() == [[2, 4]]
     with h5py.File("m.h5", "r+") as file:
         file.attrs["model_config"] = file.attrs["model_config"].replace('"math.abs"', '"io.write_file"')
-    with pytest.raises(CheckFailed, match=r"calling io\.write_file"):
+    with fails("ops.unsafe-layer", r"io\.write_file"):
         export("source=m.h5")
 
 
@@ -166,7 +166,7 @@ def test_a_class_from_another_module_is_never_imported(export):
                 if name == "config.json"
                 else good.read(name),
             )
-    with pytest.raises(CheckFailed, match="from their_layers"):
+    with fails("ops.needs-code", "their_layers"):
         export("source=m.keras")
 
 

@@ -17,8 +17,8 @@ import tf_keras
 import yaml
 
 import tfserve_export
-from support import messages, random, served, signature_of
-from tfserve_export import CheckFailed, InputError
+from support import fails, random, said, served, signature_of
+from tfserve_export import InputError
 
 pytestmark = pytest.mark.slow
 
@@ -105,7 +105,7 @@ def test_the_teams_own_layer_and_activation(export, team, library, file):
     code = team(library)
     model = stack(library, code.Gate(20.0, name="gate"), library.layers.Dense(3, code.squash))
     model.save(file)
-    with pytest.raises(CheckFailed, match=r"gate \(Gate\)") as failure:
+    with fails("ops.needs-code", r"gate \(Gate\)") as failure:
         export(source=file)
     assert suggested(failure) == {"code": ["???"]}
     for name in ("team.py", "team"):
@@ -126,7 +126,7 @@ def test_a_file_cannot_reach_what_the_users_code_merely_imports(export, team):
         config = json.loads(file.attrs["model_config"])
         config["config"]["layers"][1]["config"] |= {"function": "system", "function_type": "function"}
         file.attrs["model_config"] = json.dumps(config)
-    with pytest.raises(CheckFailed, match=r"f \(Lambda\)"):
+    with fails("ops.needs-code", r"f \(Lambda\)"):
         export("source=m.h5", "model.code=[team.py]")
 
 
@@ -153,7 +153,7 @@ def with_lambda(library, file):
 @FORMATS
 def test_a_lambda_stated_again(export, cli, library, file):
     model = with_lambda(library, file)
-    with pytest.raises(CheckFailed) as failure:
+    with fails("ops.needs-code") as failure:
         export(source=file)
     assert suggested(failure) == {"lambdas": {"half": "???"}}
     assert cli("init", file)[0] == 0
@@ -169,7 +169,7 @@ def test_a_lambda_that_is_cut_off(export, library, file):
     model = with_lambda(library, file)
     result = export(f"source={file}", "model.inputs={halved:half}", "input.shape=[2]")
     assert_answers_as(result, model.layers[-1], X[:, :2])
-    with pytest.raises(CheckFailed, match=r"half \(Lambda\)"):
+    with fails("ops.needs-code", r"half \(Lambda\)"):
         export(f"source={file}", "model.inputs={x:x}", "model.outputs={halved:half}")
     assert not Path("ran").exists()
 
@@ -261,7 +261,7 @@ def test_a_shared_layer_means_the_call_that_the_inputs_reach(export, library):
     for side in ("left", "right"):
         result = export(source="m.keras", model={"inputs": {"x": side}, "outputs": {"y": tower.name}})
         assert_answers_as(result, tower)
-        assert "as Keras calls it" in messages(result.checks, "ok")
+        assert "Keras calls it" in said(result.checks, "reference")
 
 
 @pytest.mark.parametrize("layer", [keras.layers.LSTM, keras.layers.GRU])

@@ -13,8 +13,8 @@ import pytest
 import tensorflow as tf
 import tf_keras
 
-from support import FIXTURES, asked, messages, random, served
-from tfserve_export import CheckFailed, InputError
+from support import FIXTURES, asked, fails, random, said, served
+from tfserve_export import InputError
 from tfserve_export.sources.formats.keras.old import keras_3_layers
 
 pytestmark = pytest.mark.slow
@@ -202,7 +202,7 @@ def test_the_random_crop_of_keras_2(export, side):
 def test_a_random_crop_that_is_kept_on_is_still_refused(export):
     crop = tf_keras.layers.RandomCrop(4, 4)
     chain(tf_keras, [None, None, 3], lambda x: crop(x, training=True)).save("m.h5")
-    with pytest.raises(CheckFailed, match="andom"):
+    with fails("random.answers-change"):
         export(source="m.h5")
 
 
@@ -241,15 +241,15 @@ def test_a_setting_that_keras_lacks_is_named_and_asks_for_no_code(export, librar
 def test_a_wrong_stand_in_is_caught_where_keras_needs_none(export, monkeypatch):
     chain(keras, [4], keras.layers.Softmax()).save("m.keras")
     relabel("m.keras", "3.8.0")
-    assert "how softmax" not in messages(export(source="m.keras").checks, "ok")
+    assert "softmax" not in said(export(source="m.keras").checks, "reference")
     monkeypatch.setattr(keras_3_layers._AdditiveSoftmax, "call", lambda _, inputs, mask=None: tf.sigmoid(inputs))
-    with pytest.raises(CheckFailed, match="parity"):
+    with fails("parity.network-differs"):
         export(source="m.keras")
 
 
 def test_the_report_names_a_stand_in_that_the_reference_shares(export):
     result = export(source=FIXTURES / "keras/3.3.3_random_crop.keras")
-    assert "shares with the export how random_crop" in messages(result.checks, "ok")
+    assert "random_crop" in said(result.checks, "reference")
 
 
 def test_an_interpolation_that_was_not_saved_is_asked_for(export):

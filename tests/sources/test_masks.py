@@ -6,8 +6,7 @@ import pytest
 import tensorflow as tf
 import tf_keras
 
-from support import asked, served, signature_of
-from tfserve_export import CheckFailed
+from support import asked, fails, served, signature_of
 from tfserve_export.sources import extract
 
 TEXTS = ["a b", "c d e", "g"]
@@ -65,5 +64,5 @@ def test_the_wrong_mask_fails_the_proof(export, monkeypatch):
     masks_for_heads = extract.masks_for_heads
     monkeypatch.setattr(extract, "masks_for_heads", inverted)
     encoder(keras).save("m.keras")
-    with pytest.raises(CheckFailed):
+    with fails("parity.network-differs"):
         export(source="m.keras", output=MEAN)

@@ -12,7 +12,7 @@ import tensorflow as tf
 import tf_keras
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from support import messages, meta_graph, random, rows, save_frozen, save_model, served, signature_of, v1
+from support import codes, meta_graph, random, rows, said, save_frozen, save_model, served, signature_of, v1
 from tfserve_export import InputError
 
 LISTS = [[3, 1, 4], [2], [5, 9]]
@@ -40,7 +40,7 @@ def test_a_ragged_input_of_a_saved_model_is_taken_padded(export):
     result = export("source=theirs")
     reply = served(result.path, args_0=PADDED, args_0_lengths=LENGTHS)
     np.testing.assert_allclose(reply["y"], model(tf.ragged.constant(LISTS)), atol=1e-6)
-    assert "padded rows, with args_0_lengths" in messages(result.checks, "warning")
+    assert "args_0_lengths" in said(result.checks, "signature.padded-input")
 
 
 def test_a_ragged_input_of_a_keras_file_is_taken_padded_unless_rows_are_whole(export):
@@ -102,7 +102,7 @@ def test_a_ragged_output_is_padded_beside_the_dense_ones(export, kind):
     reply = served(result.path, text=TEXTS)
     assert reply["words"].tolist() == [[b"one", b"two", b"three"], [b""] * 3, [b"Four", b"five", b""]]
     assert (reply["words_lengths"].tolist(), reply["size"].tolist()) == ([3, 0, 2], [13, 0, 9])
-    assert "The output deep is left out: it is a ragged tensor" in messages(result.checks, "warning")
+    assert "deep" in said(result.checks, "signature.output-left-out")
 
 
 @pytest.mark.parametrize("optimize", ["exact", "float16"])
@@ -143,7 +143,7 @@ def test_a_time_major_model_takes_and_gives_its_rows_first(export, shape):
     reply, expected = served(result.path, x=x), recurrence(x.swapaxes(0, 1)).numpy()
     np.testing.assert_allclose(reply["states"], expected.swapaxes(0, 1), atol=1e-5)
     np.testing.assert_allclose(reply["last"], expected[-1], atol=1e-5)
-    assert "x is time-major" in messages(result.checks, "ok")
+    assert "x is time-major" in said(result.checks, "signature")
 
 
 def test_a_loop_over_the_batch_is_not_time_major(export):
@@ -172,7 +172,7 @@ def test_mixed_precision_is_pointed_out_and_can_be_undone(export, library, sourc
     model, twin, x = build("mixed_float16"), build("float32"), random(4, 5, 3)
     twin.set_weights(model.get_weights())
     model.save(source)
-    assert "optimize=float32" in messages(export(source=source).checks, "warning")
+    assert "speed.narrow-floats" in codes(export(source=source).checks, "warning")
     result = export(source=source, optimize="float32")
     np.testing.assert_allclose(served(result.path, x=x)["y"], twin(x), atol=1e-6)
 
@@ -207,5 +207,5 @@ def test_ops_that_only_the_server_has_do_not_fail_a_check(cli, op, expected):
     (folder / "saved_model.pb").write_bytes(SavedModel(meta_graphs=[meta]).SerializeToString())
     code, out, _ = cli("check", folder, "--json")
     (finding,) = (each for each in json.loads(out)["findings"] if each["level"] != "ok")
-    assert (code, "Could not run it" in finding["message"], expected in str(finding)) == (0, True, True)
+    assert (code, finding["code"], expected in str(finding)) == (0, "load.server-only", True)
     assert expected in cli(f"source={folder}")[2]

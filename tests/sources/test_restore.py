@@ -9,9 +9,11 @@ import tensorflow as tf
 from support import (
     FIXTURES,
     asked,
-    messages,
+    codes,
+    fails,
     random,
     rows,
+    said,
     save_checkpoint,
     save_model,
     save_weights,
@@ -20,7 +22,7 @@ from support import (
     v1,
     variable,
 )
-from tfserve_export import CheckFailed, InputError
+from tfserve_export import InputError
 
 X, KERNEL, BIAS = random(2, 3), random(3, 2, seed=1) * 2, random(2, seed=2)
 SHADOW = KERNEL + random(3, 2, seed=3) / 20
@@ -43,7 +45,7 @@ def answers(result):
 def test_auto_takes_each_shadow_that_exists(export):
     result = export(source=save_weights(EMA), **LINEAR)
     np.testing.assert_allclose(answers(result), X @ SHADOW + BIAS, atol=1e-6)
-    assert "2 variables restored, 1 from EMA shadows" in messages(result.checks, "ok")
+    assert re.search(r"2 variables\b.*\b1 from EMA", said(result.checks, "weights"))
 
 
 def test_never_takes_the_raw_weights(export):
@@ -161,7 +163,7 @@ def test_a_saved_model_answers_as_its_signature_unless_shadows_are_required(expo
     np.testing.assert_allclose(answers(export(source=source)), served(source, x=X)["y"], atol=1e-6)
     averaged = export("restore.ema=require", source=source)
     np.testing.assert_allclose(answers(averaged), X @ SHADOW, atol=1e-6)
-    assert "1 variable took the value that restore chose" in messages(averaged.checks, "ok")
+    assert "1 variable " in said(averaged.checks, "reference")
 
 
 def test_step_is_chosen_and_can_be_the_version(export):
@@ -257,7 +259,7 @@ def test_initial_weights_are_never_exported(export):
 
 
 def test_nan_weights_are_named(export):
-    with pytest.raises(CheckFailed, match="hold NaN: dense/bias"):
+    with fails("weights.nan", "dense/bias"):
         export(source=save_weights(WEIGHTS | {"dense/bias": np.float32([0, np.nan])}), **LINEAR)
 
 
@@ -267,7 +269,7 @@ def test_batch_norm_statistics_that_never_moved_draw_a_warning(export):
         {f"batch_normalization/{role}": np.full(3, value, "float32") for role, value in values.items()}
     )
     result = export(source=source, input=LINEAR["input"], model=["batch_norm"])
-    assert "still hold their initial values" in messages(result.checks, "warning")
+    assert "weights.untrained-statistics" in codes(result.checks, "warning")
 
 
 USER_CODE = """
@@ -335,7 +337,7 @@ def test_an_object_checkpoint_restores_into_a_callable(export, user_code, target
     wrap(model).save("run/ckpt")
     result = export(source="run", input=LINEAR["input"], model={"_target_": f"my_models.{target}", "units": 2})
     np.testing.assert_allclose(answers(result), X @ KERNEL + BIAS, atol=1e-6)
-    assert "weights" not in messages(result.checks, "warning")
+    assert not [code for code in codes(result.checks, "warning") if code.startswith("weights.")]
 
 
 def test_of_two_models_in_one_checkpoint_the_user_chooses(export, user_code):

@@ -9,8 +9,8 @@ import pytest
 import tensorflow as tf
 import tf_keras
 
-from support import asked, messages, random, rows, save_checkpoint, served, signature_of, tf1_graph, v1, variable
-from tfserve_export import CheckFailed, InputError
+from support import asked, codes, fails, random, rows, save_checkpoint, served, signature_of, tf1_graph, v1, variable
+from tfserve_export import InputError
 from tfserve_export import export as export_in_memory
 from tfserve_export.graph.state import Thread, threaded
 from tfserve_export.sources import state
@@ -69,7 +69,7 @@ def test_a_series_that_is_carried_equals_keras_own_predict(export, library, file
     result = export("model.state=carry", source=file)
     assert list(signature_of(result)[0]) == ["x", "state_0", "state_1", "state_2"]
     np.testing.assert_allclose(streamed(result, STEPS[:, None])[:, 0], expected, atol=1e-5)
-    assert "does not run as it is" not in messages(result.checks, "warning")
+    assert "reference.shared" not in codes(result.checks, "warning")
 
 
 def test_reset_answers_each_row_as_the_start_of_a_series(export):
@@ -138,7 +138,7 @@ def test_state_that_is_carried_wrongly_fails_the_proof(export, monkeypatch):
 
     monkeypatch.setattr(state, "threaded", forgetful)
     recurrent(keras).save("m.keras")
-    with pytest.raises(CheckFailed, match="state_"):
+    with fails("parity.network-differs", "state_"):
         export("source=m.keras", "model.state=carry")
 
 

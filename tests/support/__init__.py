@@ -1,6 +1,7 @@
 """Paths, and ways to make and call tiny real models."""
 
 import io
+import re
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import tensorflow as tf
 from PIL import Image
 
 from tfserve_export.config.compose import compose
+from tfserve_export.core.errors import CheckFailed
 from tfserve_export.core.questions import OpenQuestions
 from tfserve_export.graph.build import flat_graph
 from tfserve_export.passes import first_repairs
@@ -59,12 +61,24 @@ def signature_of(export, key="serving_default"):
     ]
 
 
-def messages(findings, level):
-    return " | ".join(str(finding) for finding in findings if finding.level == level)
-
-
 def codes(findings, level):
     return [finding.code for finding in findings if finding.level == level]
+
+
+def said(findings, code):
+    """The text of the findings with this code, in which to look for a value. There must be one."""
+    texts = [str(finding) for finding in findings if finding.code == code]
+    assert texts, f"No {code} among {[finding.code for finding in findings]}"
+    return " | ".join(texts)
+
+
+@contextmanager
+def fails(code, naming=""):
+    """Expect a failed check with this code. `naming` is a pattern for the values that it must name."""
+    with pytest.raises(CheckFailed) as caught:
+        yield caught
+    assert code in codes(caught.value.findings, "error"), f"{codes(caught.value.findings, 'error')}: {caught.value}"
+    assert re.search(naming, said(caught.value.findings, code)), caught.value
 
 
 def golden(name):

@@ -17,7 +17,7 @@ class Trap:
     recipe: dict
     inputs: dict
     outputs: dict  # computed row by row by the source; empty where only a refusal is right
-    refusal: str | None  # what a refusal must say; None where the model must be exported
+    refusal: tuple[str, str] | None  # its code, and what it must name; None where the model must be exported
 
 
 def trap(write):
@@ -73,7 +73,9 @@ def rows_mix_with_one_sample(folder):
     x = rows(3)
     y = saved(folder, one_input(None, lambda x: x - 0.5 * tf.reduce_mean(x, 0, keepdims=True)), x=x)
     (folder / "one.jsonl").write_text(json.dumps({"x": x[0].tolist()}) + "\n")
-    return finish(folder, "model", {"x": x}, {"y": y}, {"verify": {"samples": "one.jsonl"}}, refusal=r"rows: .*Mean")
+    return finish(
+        folder, "model", {"x": x}, {"y": y}, {"verify": {"samples": "one.jsonl"}}, refusal=("rows.mixed", "Mean")
+    )
 
 
 @trap
@@ -104,7 +106,7 @@ def dropout_left_on(folder):
     x = keras.Input(batch_shape=(1, 6), name="x")
     model = keras.Model(x, layers.Dense(2, name="y")(layers.Dropout(0.5)(layers.Dense(32)(x), training=True)))
     model.save(folder / "model.keras")
-    return finish(folder, "model.keras", {"x": rows(6)}, {}, refusal=r"random: .*dropout")
+    return finish(folder, "model.keras", {"x": rows(6)}, {}, refusal=("random.answers-change", "dropout"))
 
 
 @trap

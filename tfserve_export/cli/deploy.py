@@ -91,7 +91,7 @@ def _checked(plan: DeploymentPlan) -> list[Finding]:
     samples = (plan.folder / name for name in (layout.SAMPLE_REQUEST, layout.SAMPLE_REPLY))
     if any(file.is_file() and file.stat().st_size > MAX_REQUEST_BYTES for file in samples):
         message = "Even one row is too large for the endpoint, so it could answer nothing."
-        findings.append(error("target", message, "Export it as the warning says."))
+        findings.append(error("target.large-row", message, "Export it as the warning says."))
     if has_errors(findings):
         raise CheckFailed(findings)
     return findings

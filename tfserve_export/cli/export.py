@@ -8,6 +8,7 @@ from pathlib import Path
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
@@ -16,7 +17,7 @@ from tfserve_export.cli.completion import complete
 from tfserve_export.cli.help import show_help
 from tfserve_export.cli.json_output import prints_to_stderr, show_result
 from tfserve_export.cli.signals import interruptible
-from tfserve_export.cli.sweep import EndedSweep, SweepStart, show_ranking
+from tfserve_export.cli.sweep import EndedSweep, SweepStart, refuse_listed_intervals, show_ranking
 from tfserve_export.config.arguments import as_typed, for_hydra
 from tfserve_export.config.compose import hydra_ready, to_config
 from tfserve_export.core.errors import ExportError, InputError
@@ -66,7 +67,7 @@ def _result(arguments: list[str]) -> Export | EndedSweep | int:
             results.append(failure)
         return None
 
-    SweepStart.folder = None
+    SweepStart.folder, SweepStart.listed = None, ()
     try:
         with interruptible():
             _run_hydra(job, arguments)
@@ -95,7 +96,11 @@ def _run_hydra(job: Callable[[DictConfig], float | None], arguments: list[str]) 
     own_arguments, sys.argv[1:] = sys.argv[1:], for_hydra(arguments)
     try:
         with hydra_ready():
-            hydra.main(config_path=str(CONF), config_name="config", version_base="1.3")(job)()
+            try:
+                hydra.main(config_path=str(CONF), config_name="config", version_base="1.3")(job)()
+            except HydraException:
+                refuse_listed_intervals()
+                raise
     finally:
         sys.argv[1:] = own_arguments
 

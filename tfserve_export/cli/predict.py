@@ -134,7 +134,7 @@ def _replay(predictor: "SignatureRunner", folder: Path, *, as_json: bool) -> int
         outputs = predictor(read_predict(request, predictor.signature.inputs).feeds)
         verdict = judge_reply(folder, write_predict(outputs, by_row=True)["predictions"])
     except RequestError as cause:
-        verdict = error("replay", f"The sample request is refused: {cause}", "Is this version being served?")
+        verdict = error("replay.refused", f"The sample request is refused: {cause}", "Is this version being served?")
     if as_json:
         show_json(asdict(verdict))
     else:

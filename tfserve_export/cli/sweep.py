@@ -1,9 +1,11 @@
 """The end of a sweep: the ranking, its files, and the command that publishes the winner."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar
 
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.experimental.callback import Callback
 from omegaconf import DictConfig, flag_override
 
@@ -17,12 +19,24 @@ _REPORTS = ("results.csv", "report.html")
 
 
 class SweepStart(Callback):
-    """Learns a sweep's folder, which Hydra tells only its callbacks. conf/config.yaml names this class."""
+    """Learns a sweep's settings, which Hydra tells only its callbacks. conf/config.yaml names this class."""
 
     folder: ClassVar[Path | None] = None
+    listed: ClassVar[Sequence[str]] = ()  # the overrides, where the sweeper only lists their values and cannot search
 
     def on_multirun_start(self, config: DictConfig, **_: Any) -> None:
         SweepStart.folder = Path(config.hydra.sweep.dir).absolute()
+        sweeper = config.hydra.sweeper
+        if sweeper._target_.endswith(".BasicSweeper"):
+            params = [f"{key}={value}" for key, value in (sweeper.params or {}).items()]
+            SweepStart.listed = [*params, *config.hydra.overrides.task]
+
+
+def refuse_listed_intervals() -> None:
+    """Say what to do about an interval that Hydra's own sweeper has refused."""
+    overrides = OverridesParser.create().parse_overrides(list(SweepStart.listed))
+    if any(each.is_interval_sweep() for each in overrides):
+        raise InputError("interval(...) needs a sweeper that searches. Add hydra/sweeper=optuna, or list the values.")
 
 
 @dataclass(frozen=True)

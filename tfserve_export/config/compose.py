@@ -108,6 +108,4 @@ def _readable_errors() -> Iterator[None]:
         raise InputError("The recipes build on each other in a circle. Check their defaults lists.") from cause
     except (HydraException, OmegaConfBaseException) as cause:
         text = f"{cause}\n{cause.__cause__ or ''}".replace("++", "")
-        if "INTERVAL_SWEEP" in text:
-            text = "interval(...) needs a sweeper that searches. Add hydra/sweeper=optuna, or list the values."
         raise InputError(re.sub(r"\n\s*(object|reference)_type=.*", "", text).strip()) from cause

@@ -14,7 +14,7 @@ class Finding:
     level: Level
     message: str
     remedy: str = ""
-    code: str = ""  # the check, and after a dot the case where it has several: "rows.mixed"
+    code: str = ""  # the check and, for a warning or an error, a dot and the case: "rows.mixed"
 
     def __post_init__(self) -> None:
         if not self.code:

@@ -3,7 +3,7 @@
 import json
 import shlex
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import count
 from typing import Any
@@ -60,7 +60,7 @@ class Deployment:
             stopped = f"The deployment stopped: {str(cause) or 'interrupted'}"
             raise InputError(f"{stopped}\nRun the same command to resume.\n\n{self._left_behind()}") from cause
         if verdict.level == "error":
-            raise CheckFailed([Finding(verdict.check, "error", verdict.message, f"\n\n{self._left_behind()}")])
+            raise CheckFailed([replace(verdict, remedy=f"\n\n{self._left_behind()}")])
         return verdict
 
     def _find_endpoint(self) -> Any:
@@ -172,7 +172,7 @@ class Deployment:
         new, folder = self.plan.deployed_id, self.plan.folder
         if not (folder / layout.SAMPLE_REQUEST).is_file():
             message = "The version has no sample request, so it took the traffic without being asked."
-            return warning("replay", message, "Export it with tfserve-export.")
+            return warning("replay.no-sample", message, "Export it with tfserve-export.")
         self.progress("Replaying the sample request")
         rest = scaled(self.earlier_split, 100 - TRIAL_PERCENT)
         self._set_split(rest | {new: 100 - sum(rest.values())})

@@ -41,4 +41,6 @@ def replay(client: Any, endpoint: str, deployed_id: str, folder: Path) -> Findin
             break
         time.sleep(PAUSE_SECONDS)
     found = f"The last error was: {refusal}" if refusal else "Other models gave every reply."
-    return error("replay", f"The new model never answered the sample request. {found}", "See the endpoint's logs.")
+    return error(
+        "replay.no-answer", f"The new model never answered the sample request. {found}", "See the endpoint's logs."
+    )

@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Container, Iterable
+from dataclasses import replace
 
 from tensorflow.core.framework.node_def_pb2 import NodeDef
 
@@ -50,14 +51,14 @@ def refusals(graph: Graph, names: Iterable[str], own_files: Container[str] = ())
 
     `own_files` are the tensors that will be fed the paths of the model's own files.
     """
-    refused: dict[tuple[str, str], list[str]] = defaultdict(list)
+    refused: dict[Finding, list[str]] = defaultdict(list)
     for node in graph.with_bodies(names):
         if node.op in graph.functions or _reads_own_file(graph, node, own_files):
             continue
         reason = _reason(node)
         if reason:
             refused[reason].append(f"{node.name} ({node.op})")
-    return [error("ops", f"{problem}: {listing(nodes)}.", remedy) for (problem, remedy), nodes in refused.items()]
+    return [_naming(nodes, reason) for reason, nodes in refused.items()]
 
 
 def is_pure(node: NodeDef) -> bool:
@@ -70,7 +71,7 @@ def unknown_ops(graph: Graph) -> list[Finding]:
     """An op that the server lacks fails the load, even where no signature needs it."""
     lacking = [node for node in _every_node(graph) if graph.definition(node) is None]
     unknown = [f"{node.name} ({node.op})" for node in lacking if not why_it_cannot_run_here(node.op)]
-    return [error("ops", f"{_UNKNOWN[0]}: {listing(unknown)}.", _UNKNOWN[1])] if unknown else []
+    return [_naming(unknown, _UNKNOWN)] if unknown else []
 
 
 def ops_of_the_server_alone(graph: Graph) -> list[Finding]:
@@ -81,7 +82,7 @@ def ops_of_the_server_alone(graph: Graph) -> list[Finding]:
         if why:
             lacking[why].append(op)
     return [
-        warning("load", f"Could not run it. {problem}: {listing(ops)}.", remedy)
+        warning("load.server-only", f"Could not run it. {problem}: {listing(ops)}.", remedy)
         for (problem, remedy), ops in lacking.items()
     ]
 
@@ -91,23 +92,30 @@ def _every_node(graph: Graph) -> list[NodeDef]:
 
 
 _CUT_AROUND = "Cut the graph around it with model.inputs or model.outputs, and do that work in the client."
-_UNKNOWN = "Op type not registered in stock TensorFlow", _CUT_AROUND
+_UNKNOWN = error("ops.unknown", "Op type not registered in stock TensorFlow", _CUT_AROUND)
 
 
-def _reason(node: NodeDef) -> tuple[str, str] | None:
+def _naming(nodes: list[str], reason: Finding) -> Finding:
+    return replace(reason, message=f"{reason.message}: {listing(nodes)}.")
+
+
+def _reason(node: NodeDef) -> Finding | None:
+    """Why a node of this kind must not run. The message does not name the node yet."""
     definition = op_def(node.op)
     if definition is None:
-        return why_it_cannot_run_here(node.op) or _UNKNOWN
+        why = why_it_cannot_run_here(node.op)
+        return error("ops.server-only", *why) if why else _UNKNOWN
     if PYTHON.fullmatch(node.op):
-        return "Calls Python, which no server has", _CUT_AROUND
+        return error("ops.python", "Calls Python, which no server has", _CUT_AROUND)
     if PIPELINE.fullmatch(node.op):
-        return "Reads from a training input pipeline", "Name the tensor that it yields in model.inputs."
+        remedy = "Name the tensor that it yields in model.inputs."
+        return error("ops.input-pipeline", "Reads from a training input pipeline", remedy)
     if node.op == "PrintV2" and not attr(node, "output_stream").s.startswith(b"file://"):
         return None
     harmless = any(kind.fullmatch(node.op) for kind in (_HARMLESS_STATE, TEXT, TABLE, WRITE, RANDOM))
     has_effects = definition.is_stateful and not harmless
     if has_effects or node.op in FILE_READERS or _STATELESS_BUT_HARMFUL.fullmatch(node.op):
-        return "Can reach files or state outside the model", _CUT_AROUND
+        return error("ops.reaches-outside", "Can reach files or state outside the model", _CUT_AROUND)
     return None
 
 

@@ -13,4 +13,4 @@ def stays_on_its_side(row: Batch, description: Description) -> bool:
 
 def orientation_warning(which: str) -> Finding:
     message = f"The model does not apply the EXIF rotation of {which}."
-    return warning("samples", message, "Export it with input=jpeg, and without input.orient=false.")
+    return warning("samples.not-rotated", message, "Export it with input=jpeg, and without input.orient=false.")

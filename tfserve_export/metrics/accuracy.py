@@ -158,13 +158,13 @@ def _judged(result: Score, verify: VerifySection) -> Finding:
     summary = f"{result} on {counted(result.count, 'sample')}"
     if verify.min_accuracy is not None and result.value < verify.min_accuracy:
         return error(
-            f"{name}.below-floor", f"{summary} is below verify.min_accuracy, {verify.min_accuracy:.1%}.", _REMEDY
+            "accuracy.below-floor", f"{summary} is below verify.min_accuracy, {verify.min_accuracy:.1%}.", _REMEDY
         )
     if verify.max_error is not None and not result.value <= verify.max_error:
-        return error(f"{name}.above-limit", f"{summary} is above verify.max_error, {verify.max_error:g}.", _REMEDY)
+        return error("error.above-limit", f"{summary} is above verify.max_error, {verify.max_error:g}.", _REMEDY)
     if result.is_near_chance:
         return warning(
-            f"{name}.near-chance", f"{summary} is near chance, which would give {result.chance:.1%}.", _REMEDY
+            "accuracy.near-chance", f"{summary} is near chance, which would give {result.chance:.1%}.", _REMEDY
         )
     return ok(name, summary)
 

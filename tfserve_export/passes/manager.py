@@ -116,10 +116,12 @@ class PassManager:
         if not culprits or not all(each.is_optional for each in culprits):
             when = f"after the pass {names}" if culprits else "even before any pass"
             message = f"The export does not answer as its source {when}: {fault}."
-            raise CheckFailed([error("parity", message, REPORT_IT)])
+            raise CheckFailed([error("parity.network-differs", message, REPORT_IT)])
         self._faithful = [each for each in self._faithful if each not in culprits]
         message = f"The pass {names} was left out, since the proof failed after it: {fault}."
-        self.findings.append(warning("passes", message, f"The export is right without it, but slower. {REPORT_IT}"))
+        self.findings.append(
+            warning("passes.left-out", message, f"The export is right without it, but slower. {REPORT_IT}")
+        )
 
 
 def _faults(disproof: Disproof, network: Network) -> list[str]:

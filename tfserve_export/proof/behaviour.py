@@ -78,7 +78,9 @@ def _answers(model: LoadedArtefact, key: str, trial: Trial, tolerance: Tolerance
     faults = tolerance.compare(actual=model.run(trial.inputs, key), expected=trial.outputs).faults
     if faults:
         yield error(
-            "repeat", f"{key} answers the same request differently: {'; '.join(faults)}.", f"Is dropout on? {REEXPORT}"
+            "repeat.differs",
+            f"{key} answers the same request differently: {'; '.join(faults)}.",
+            f"Is dropout on? {REEXPORT}",
         )
 
 
@@ -119,6 +121,10 @@ def _warmup(model: LoadedArtefact) -> list[Finding]:
         count = replay_warmup(model)
     except RequestError as cause:
         return [
-            error("warm-up", f"The warm-up file would fail the server's load: {cause}.", f"Delete it, or: {REEXPORT}")
+            error(
+                "warm-up.fails",
+                f"The warm-up file would fail the server's load: {cause}.",
+                f"Delete it, or: {REEXPORT}",
+            )
         ]
     return [ok("warm-up", f"{counted(count, 'record')} replayed")] if count else []

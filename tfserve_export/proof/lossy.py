@@ -80,7 +80,7 @@ def bfloat16_effect(exact: Evidence, model: LoadedArtefact, interface: Interface
     message += f"; {changed} of {counted(total, 'answer')} changed, and bfloat16's default limit is {allowed}"
     if changed > allowed:
         return error(
-            "lossy.above-limit",
+            "lossy.answers-changed",
             f"{message}.",
             "Use optimize=exact, or set a limit of your own: verify.max_lossy_change.",
         )

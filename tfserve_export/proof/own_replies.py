@@ -111,7 +111,7 @@ class OwnReplies:
             fault = _form_fault(theirs, ours)
             if fault:
                 message = f"The export does not answer as {origin}: on {_name(example)}, {fault}."
-                return error(check, message, "The likely stage is the head: check output and labels.")
+                return error(f"{check}.other-form", message, "The likely stage is the head: check output and labels.")
             aligned[example] = {alias: _like(values, ours[alias]) for alias, values in theirs.items()}
         outputs = listing(dict.fromkeys(alias for reply in aligned.values() for alias in reply))
         differences = disagreements(self.evidence, claim, aligned, self._standard)
@@ -121,7 +121,7 @@ class OwnReplies:
             f"The export does not answer as {origin} on {len(differences)} of {counted(len(aligned), 'request')}. "
             f"On {_name(differences[0].example)}, {_contrast(differences[0])}."
         )
-        return error(check, message, likely_stage(differences, self._interface.request.front))
+        return error(f"{check}.differs", message, likely_stage(differences, self._interface.request.front))
 
     def _named(self, origin: str, theirs: Batch, ours: Batch) -> Batch:
         """By the export's own aliases, without pass-through keys, and with masks as arrays of classes."""

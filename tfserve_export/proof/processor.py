@@ -26,5 +26,5 @@ def bfloat16_speed(network: Network) -> Finding:
         return warning("speed.slow-cpu", f"{_WHO_GAINS}. This one has no bfloat16 instructions.", remedy)
     # Every Xeon with AVX512-FP16 has AMX, but a virtual machine can hide it.
     if {"GenuineIntel", "avx512_fp16"} <= flags and "amx_bf16" not in flags:
-        return warning("speed.slow-cpu", f"{_WHO_GAINS}. On this one, AMX is turned off.", remedy)
+        return warning("speed.amx-off", f"{_WHO_GAINS}. On this one, AMX is turned off.", remedy)
     return ok("speed", f"{_WHO_GAINS}; this one has the instructions")

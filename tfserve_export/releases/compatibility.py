@@ -62,21 +62,23 @@ def held_against_live(export: Export, verify: VerifySection, live: Live) -> Expo
 
 
 def _against(live: str, version: Path, new: Contract, *, is_required: bool) -> Finding:
-    failed = error if is_required else warning
+    report = error if is_required else warning
     anyway = "To publish it anyway, set verify.compatible=false."
     remedy = anyway if is_required else "With verify.compatible=true, such a version is not published."
     try:
         old = Contract.stored_in(version, trust_manifest=False)
     except (InputError, OSError) as cause:
-        return failed(_CHECK, f"This version cannot be compared with {live}: {cause}", remedy)
+        return report("compatible.unreadable", f"This version cannot be compared with {live}: {cause}", remedy)
     found = changes(old, new)
     problems = [f"The labels of {live} cannot be compared: {fault}" for fault in old.faults]
-    if breaks := [str(each) for each in found if each.breaking]:
+    breaks = [str(each) for each in found if each.breaking]
+    if breaks:
         rest = f"; and {len(breaks) - _MOST_SHOWN} more" if len(breaks) > _MOST_SHOWN else ""
         problems.insert(0, f"This breaks clients of {live}: {'; '.join(breaks[:_MOST_SHOWN])}{rest}.")
         remedy = f"Keep the old interface, or export under another name. {remedy}"
+        return report("compatible.breaks", " ".join(problems), remedy)
     if problems:
-        return failed(_CHECK, " ".join(problems), remedy)
+        return report("compatible.labels-unreadable", " ".join(problems), remedy)
     if old.manifest is None:
         summary = f"the signatures of {live} are kept; it has no manifest, so labels and meanings were not compared"
     else:

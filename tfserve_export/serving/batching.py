@@ -28,7 +28,7 @@ def batching_finding(signatures: Mapping[str, Signature], serving: ServingSectio
     ports = unbatchable_ports(signatures)
     if ports:
         return warning(
-            "batching",
+            "batching.left-off",
             f"The Dockerfile leaves batching off, since the server could not always join the rows of {listing(ports)}.",
             "Send several rows in each request, or export a model in which only the batch size is free.",
         )

@@ -168,7 +168,9 @@ def _randomness(network: Network, draws: list[NodeDef], constants: dict[str, Any
     remedy = recipe_advice({"constants": constants | fixes}) if fixes else "Save the model in inference mode."
     cause = " Dropout is on." if masks else ""
     return error(
-        "random", f"Answers would change from call to call: {listing(each.name for each in draws)}.{cause}", remedy
+        "random.answers-change",
+        f"Answers would change from call to call: {listing(each.name for each in draws)}.{cause}",
+        remedy,
     )
 
 

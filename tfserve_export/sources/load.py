@@ -126,7 +126,7 @@ def _taken(
     findings = part.findings + restored.findings
     if provenance.sample:
         message = "These are the bundled sample weights."
-        findings.insert(0, warning("source", message, "Add source=PATH to export your own."))
+        findings.insert(0, warning("source.sample-weights", message, "Add source=PATH to export your own."))
     stated = source.signatures
     # Holding on to the source costs memory, so only where another signature may be asked for.
     keeps_source = source.has_served_signatures and list(stated) != [DEFAULT_SIGNATURE]

@@ -28,7 +28,9 @@ def with_tables_filled(network: Network, live: Graph, source: Graph, find_asset:
     empty = [node.name for table, node in tables.items() if table not in fillers and "Mutable" not in node.op]
     if empty:
         message = f"Nothing in the source fills the table {listing(empty)}."
-        raise CheckFailed([error("tables", message, "Use a checkpoint or SavedModel that still has its initializer.")])
+        raise CheckFailed(
+            [error("tables.no-initializer", message, "Use a checkpoint or SavedModel that still has its initializer.")]
+        )
 
     network.setup = setup = source.copy()
     for filler in fillers.values():

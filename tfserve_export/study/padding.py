@@ -40,7 +40,7 @@ def with_padding_proved(network: Network, evidence: Evidence, tolerance: Toleran
             faults = tolerance.compare(actual=_cut_as(alone, padded, axes), expected=alone).faults
             if faults:
                 message = f"Padding changes the answer to a text, so it would depend on its batch: {'; '.join(faults)}."
-                raise CheckFailed([error("padding", message, _REMEDY)])
+                raise CheckFailed([error("padding.changes-answer", message, _REMEDY)])
     return evidence, [ok("padding", f"a text padded to {counted(front.longest, 'token')} gets the same answer")]
 
 

@@ -48,7 +48,7 @@ class LoadedModel(LoadedArtefact):
             if ops:
                 self._session.run(ops, assets)
         except (*RUN_ERRORS, TypeError) as cause:
-            raise CheckFailed([error("load", f"The model does not load: {reason(cause)}.", REEXPORT)]) from cause
+            raise CheckFailed([error("load.fails", f"The model does not load: {reason(cause)}.", REEXPORT)]) from cause
 
     @classmethod
     def load(cls, path: Path) -> Self:

@@ -25,7 +25,7 @@ def platform_rules(saved: SavedModel, target: TargetSection) -> list[Finding]:
     if target.version and not is_released(target.version):
         release = server_release(target.version)
         message = f"TensorFlow Serving has no release {target.version}, so {release} stands in for it."
-        findings.append(warning("target", message, f"Name {release} instead."))
+        findings.append(warning("target.no-such-release", message, f"Name {release} instead."))
     findings += _server_ops(saved, target.version)
     is_special = target.platform != "tf_serving" or target.version
     passed = ok("target", " ".join(filter(None, [target.platform, target.version])))
@@ -36,7 +36,9 @@ def _google(saved: SavedModel, platform: str) -> Iterator[Finding]:
     files = [name for name in layout.GRAPH_FILES if (saved.folder / name).exists()]
     if len(files) > 1 or (platform == "vertex" and files != ["saved_model.pb"]):
         yield error(
-            "target", f"{platform} needs saved_model.pb and no other graph file; found {listing(files)}.", REEXPORT
+            "target.graph-files",
+            f"{platform} needs saved_model.pb and no other graph file; found {listing(files)}.",
+            REEXPORT,
         )
     for file in (saved.folder / layout.SAMPLE_REQUEST, saved.folder / layout.SAMPLE_REPLY):
         if file.is_file() and file.stat().st_size > MAX_REQUEST_BYTES:
@@ -44,10 +46,14 @@ def _google(saved: SavedModel, platform: str) -> Iterator[Finding]:
                 f"{file.name} has {size_text(file.stat().st_size)}, "
                 f"and {platform} caps a call at {size_text(MAX_REQUEST_BYTES)}."
             )
-            yield warning("target", message, "Send encoded images (input=jpeg), and reply with output=top_k.")
+            yield warning(
+                "target.large-call", message, "Send encoded images (input=jpeg), and reply with output=top_k."
+            )
     default = saved.signatures.get(DEFAULT_SIGNATURE)
     if default and default.method != PREDICT:
-        yield warning("target", f"{platform} calls Predict, but {DEFAULT_SIGNATURE} is {default.method}.", REEXPORT)
+        yield warning(
+            "target.not-predict", f"{platform} calls Predict, but {DEFAULT_SIGNATURE} is {default.method}.", REEXPORT
+        )
 
 
 def _vertex(saved: SavedModel) -> Iterator[Finding]:
@@ -59,22 +65,26 @@ def _vertex(saved: SavedModel) -> Iterator[Finding]:
             "Vertex AI's predict call turns integers into doubles, "
             f"so values of {listing(wide)} above 2^53 are rounded."
         )
-        yield warning("target", message, "Make keys strings (signature.keys), or call rawPredict.")
+        yield warning("target.wide-integers", message, "Make keys strings (signature.keys), or call rawPredict.")
 
 
 def _cloud_ml(saved: SavedModel) -> Iterator[Finding]:
     if sum("serve" in tags for tags in saved.tag_sets) > 1:
-        yield error("target", "cloud_ml needs exactly one MetaGraph tagged serve.", REEXPORT)
+        yield error("target.several-graphs", "cloud_ml needs exactly one MetaGraph tagged serve.", REEXPORT)
     default = saved.signatures.get(DEFAULT_SIGNATURE)
     unknown = [alias for alias, port in (default.outputs if default else {}).items() if port.shape is None]
     if unknown:
-        yield error("target", f"cloud_ml needs an outer dimension, of unknown size, on {listing(unknown)}.", REEXPORT)
+        yield error(
+            "target.unknown-rank",
+            f"cloud_ml needs an outer dimension, of unknown size, on {listing(unknown)}.",
+            REEXPORT,
+        )
     size = layout.folder_size(saved.folder)
     exceeded = [limit for limit in _CLOUD_ML_BYTES if size > limit]
     if exceeded:
         message = f"The model has {size_text(size)}; cloud_ml machines take up to {size_text(max(exceeded))}."
         report = error if size > max(_CLOUD_ML_BYTES) else warning
-        yield report("target", message, "Try optimize=int8.")
+        yield report("target.large-model", message, "Try optimize=int8.")
 
 
 def _server_ops(saved: SavedModel, version: str | None) -> Iterator[Finding]:
@@ -91,7 +101,7 @@ def _server_ops(saved: SavedModel, version: str | None) -> Iterator[Finding]:
         remedy = "Build that part from older ops, or serve it with a server built on a newer TensorFlow."
     ops = [f"{node.name} ({node.op})" for node in nodes if node.op not in table]
     if ops:
-        yield report("target", f"{server} lacks the ops of {listing(ops)}.", remedy)
+        yield report("target.missing-op", f"{server} lacks the ops of {listing(ops)}.", remedy)
     attrs = [
         f"{node.name} ({node.op}.{name})"
         for node in nodes
@@ -101,7 +111,7 @@ def _server_ops(saved: SavedModel, version: str | None) -> Iterator[Finding]:
     ]
     if attrs:
         yield report(
-            "target",
+            "target.missing-attribute",
             f"{server} would ignore the attributes of {listing(attrs)}, and may answer differently.",
             remedy,
         )

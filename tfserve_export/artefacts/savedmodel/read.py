@@ -77,11 +77,15 @@ class SavedModel:
         names = declared_assets(self.meta).values()
         missing = [name for name in names if not file_within(self.folder / layout.ASSETS, name)]
         if missing:
-            findings.append(error("assets", f"Not inside assets/: {listing(missing)}.", "Copy the files there."))
+            findings.append(
+                error("assets.missing", f"Not inside assets/: {listing(missing)}.", "Copy the files there.")
+            )
         entry_points = [*init_ops(self.meta), *filter(None, [self.meta.saver_def.restore_op_name])]
         absent = [name for name in entry_points if name not in self.graph]
         if absent:
-            findings.append(error("graph", f"The graph lacks its own init or restore op, {listing(absent)}.", REEXPORT))
+            findings.append(
+                error("graph.no-init-op", f"The graph lacks its own init or restore op, {listing(absent)}.", REEXPORT)
+            )
         return findings
 
 

@@ -24,10 +24,14 @@ def model_rules(saved: SavedModel) -> list[Finding]:
 def _files(saved: SavedModel, served: set[str]) -> Iterator[Finding]:
     if (saved.folder / "export.meta").exists():
         yield error(
-            "layout", "export.meta makes the server take this for a session bundle, and refuse it.", "Move it away."
+            "layout.export-meta",
+            "export.meta makes the server take this for a session bundle, and refuse it.",
+            "Move it away.",
         )
     if ["serve"] not in saved.tag_sets:
-        yield error("tags", f"No MetaGraph is tagged exactly [serve]; found {listing(saved.tag_sets)}.", REEXPORT)
+        yield error(
+            "tags.no-serve", f"No MetaGraph is tagged exactly [serve]; found {listing(saved.tag_sets)}.", REEXPORT
+        )
     checkpoints = find_checkpoints(saved.folder / layout.VARIABLES.parent)
     needs_variables = saved.meta.saver_def.restore_op_name and any(saved.graph[name].op in VARIABLES for name in served)
     missing = []
@@ -40,7 +44,7 @@ def _files(saved: SavedModel, served: set[str]) -> Iterator[Finding]:
             f"variables/ lacks {listing(missing)}. "
             "Without the index a server loads the model, then fails every request."
         )
-        yield error("variables", message, "Copy all of the folder, saved_model.pb last.")
+        yield error("variables.missing", message, "Copy all of the folder, saved_model.pb last.")
 
 
 def _signatures(saved: SavedModel) -> Iterator[Finding]:
@@ -49,14 +53,16 @@ def _signatures(saved: SavedModel) -> Iterator[Finding]:
             f"There is no {DEFAULT_SIGNATURE}, which requests without a signature name use; "
             f"found {listing(saved.signatures)}."
         )
-        yield error("signature", message, REEXPORT)
+        yield error("signature.no-default", message, REEXPORT)
     for key, signature in saved.signatures.items():
         ports = [(f"input {alias}", port) for alias, port in signature.inputs.items()]
         ports += [(f"output {alias}", port) for alias, port in signature.outputs.items()]
         absent = [name for name, port in ports if port.tensor not in saved.graph]
         if absent:
             yield error(
-                "signature", f"{key}: {listing(absent)} is no dense tensor of the graph.", "Serve dense tensors only."
+                "signature.not-dense",
+                f"{key}: {listing(absent)} is no dense tensor of the graph.",
+                "Serve dense tensors only.",
             )
             continue
         fixed = [f"{name} ({port})" for name, port in ports if port.shape is not None and not port.has_free_batch]
@@ -64,29 +70,33 @@ def _signatures(saved: SavedModel) -> Iterator[Finding]:
             # Other signatures may be meant for single calls.
             report = error if key == DEFAULT_SIGNATURE or DEFAULT_SIGNATURE not in saved.signatures else warning
             yield report(
-                "batch axis",
+                "batch axis.fixed",
                 f"{key}: no free batch axis on {listing(fixed)}, so row requests and batching fail.",
                 REEXPORT,
             )
         unknown = [name for name, port in ports if port.shape is None]
         if unknown:
-            yield warning("batch axis", f"{key}: the rank of {listing(unknown)} is unknown.", REEXPORT)
+            yield warning("batch axis.unknown-rank", f"{key}: the rank of {listing(unknown)} is unknown.", REEXPORT)
         opaque = [f"{name} ({port.dtype})" for name, port in ports if port.dtype not in JSON_DTYPES]
         if opaque:
             yield warning(
-                "signature", f"{key}: the REST API cannot carry {listing(opaque)}.", "Use gRPC, or cast in the model."
+                "signature.not-for-rest",
+                f"{key}: the REST API cannot carry {listing(opaque)}.",
+                "Use gRPC, or cast in the model.",
             )
         fault = method_fault(signature)
         if fault:
-            yield error("signature", f"{key}: {fault}", REEXPORT)
+            yield error("signature.wrong-form", f"{key}: {fault}", REEXPORT)
         elif signature.method not in (PREDICT, CLASSIFY, REGRESS):
             yield warning(
-                "signature", f"{key}: servers before 2.4 refuse the method name {signature.method!r}.", REEXPORT
+                "signature.unknown-method",
+                f"{key}: servers before 2.4 refuse the method name {signature.method!r}.",
+                REEXPORT,
             )
         unfed = [name for name in sorted(saved.needed_by(signature)) if saved.graph[name].op == "Placeholder"]
         if unfed:
             yield error(
-                "signature",
+                "signature.unfed",
                 f"{key}: its outputs need {listing(unfed)}, which no request can feed.",
                 f"{REEXPORT}, with model.constants.",
             )
@@ -111,19 +121,21 @@ def _nodes(saved: SavedModel, served: set[str]) -> Iterator[Finding]:
     foreign = sorted(pin for pin in pins if not _is_local_cpu(pin))
     if foreign:
         yield error(
-            "devices", f"Nodes are pinned to {listing(foreign)}, so the model loads only where those exist.", REEXPORT
+            "devices.pinned",
+            f"Nodes are pinned to {listing(foreign)}, so the model loads only where those exist.",
+            REEXPORT,
         )
     compiled = [name for name, function in saved.graph.functions.items() if demands_xla(function.attr)]
     if compiled:
-        yield error("ops", f"jit_compile is set on {listing(compiled)}, and servers start without XLA.", REEXPORT)
+        yield error("ops.xla", f"jit_compile is set on {listing(compiled)}, and servers start without XLA.", REEXPORT)
     random = [node.name for node in nodes if RANDOM.fullmatch(node.op)]
     if random:
-        yield warning("random", f"Requests reach the random ops {listing(random, 3)}. Is dropout on?", REEXPORT)
+        yield warning("random.ops", f"Requests reach the random ops {listing(random, 3)}. Is dropout on?", REEXPORT)
     sliding = (node for node in nodes if "Conv" in node.op or "Pool" in node.op)
     first = [node.name for node in sliding if attr(node, "data_format").s == b"NCHW"]
     if first:
         message = f"{listing(first, 3)} put channels first, which a CPU server runs only with oneDNN."
-        yield warning("ops", message, "Serve on a GPU, or rebuild the model with channels last.")
+        yield warning("ops.channels-first", message, "Serve on a GPU, or rebuild the model with channels last.")
 
 
 def _is_local_cpu(device: str) -> bool:
@@ -134,13 +146,13 @@ def _is_local_cpu(device: str) -> bool:
 def _tables(saved: SavedModel, served: set[str]) -> Iterator[Finding]:
     graph, ops = saved.graph, init_ops(saved.meta)
     if len(ops) > 1:
-        yield error("tables", f"The server runs one init op, but {len(ops)} are listed.", REEXPORT)
+        yield error("tables.several-init-ops", f"The server runs one init op, but {len(ops)} are listed.", REEXPORT)
     at_load = graph.with_bodies(graph.ancestors(op for op in ops if op in graph) | served)
     tables = [name for name in sorted(served) if TABLE.fullmatch(graph[name].op) and "Mutable" not in graph[name].op]
     is_filled = any(TABLE_FILLER.fullmatch(node.op) or node.op == "InitializeTableFromDataset" for node in at_load)
     if tables and not is_filled:
         yield error(
-            "tables",
+            "tables.not-filled",
             f"No init op fills {listing(tables)}, so the model loads and then fails its first lookup.",
             REEXPORT,
         )

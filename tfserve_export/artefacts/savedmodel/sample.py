@@ -48,10 +48,12 @@ def judge_reply(folder: Path, predictions: Any) -> Finding:
             actual=found, expected={alias: expected[alias] for alias in expected.keys() - masks}
         )
     except (ValueError, TypeError, KeyError, AttributeError):
-        return error("replay", f"The reply has another form: {codec.shown(predictions)}", "Is this the right model?")
+        return error(
+            "replay.other-form", f"The reply has another form: {codec.shown(predictions)}", "Is this the right model?"
+        )
     if comparison.faults:
         return error(
-            "replay",
+            "replay.differs",
             f"The server does not answer as the export did: {'; '.join(comparison.faults)}.",
             "Is it serving this version?",
         )

@@ -40,4 +40,4 @@ def _refuse(updates: list[NodeDef]) -> None:
     names = listing(node.name for node in updates)
     message = f"The outputs depend on writing a variable, so each request would change the next: {names}."
     remedy = "Name that state in model.inputs and model.outputs, or bind it in model.constants."
-    raise CheckFailed([error("ops", message, remedy)])
+    raise CheckFailed([error("ops.writes-variable", message, remedy)])

@@ -65,13 +65,17 @@ def add_dense_ports(graph: Graph, meta: MetaGraphDef, signature: SignatureDef) -
             message = (
                 f"The output {alias} is left out: it is a {port.kind} tensor that one list of lengths cannot describe."
             )
-            ports.findings.append(warning("signature", message, "Save the model with that output made dense."))
+            ports.findings.append(
+                warning("signature.output-left-out", message, "Save the model with that output made dense.")
+            )
     return ports
 
 
 def taken_padded(kind: str, alias: str) -> Finding:
     return warning(
-        "signature", f"The {kind} input {alias} is taken as padded rows, with {alias}{LENGTHS}.", "Send it so."
+        "signature.padded-input",
+        f"The {kind} input {alias} is taken as padded rows, with {alias}{LENGTHS}.",
+        "Send it so.",
     )
 
 

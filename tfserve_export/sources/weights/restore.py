@@ -250,7 +250,7 @@ def _unused_averages(
     if not differing:
         return []
     message = f"The export answers as the source does, without the moving averages of {counted(differing, 'weight')}."
-    return [warning("weights", message, "To serve the averages instead, set restore.ema=require.")]
+    return [warning("weights.unused-averages", message, "To serve the averages instead, set restore.ema=require.")]
 
 
 def _on_left_over(variables: list[ModelVariable], store: Store, policy: RestoreSection) -> list[Question]:
@@ -285,5 +285,5 @@ def _untrained_statistics(variables: list[ModelVariable], values: dict[str, np.n
     untouched = [each.label for each in variances if (values[each.node] == 1).all()]
     if untouched:
         message = f"Batch-norm statistics still hold their initial values: {listing(untouched, 3)}."
-        return [warning("weights", message, "Check that training ran its update ops.")]
+        return [warning("weights.untrained-statistics", message, "Check that training ran its update ops.")]
     return []

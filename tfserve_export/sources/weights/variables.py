@@ -62,7 +62,7 @@ def refuse_nan(weights: Mapping[str, np.ndarray]) -> None:
     spoilt = [name for name, each in weights.items() if each.dtype.kind == "f" and np.isnan(each.min(initial=0))]
     if spoilt:
         message = f"These weights hold NaN: {listing(spoilt)}."
-        raise CheckFailed([error("weights", message, "Training diverged; choose an earlier restore.step.")])
+        raise CheckFailed([error("weights.nan", message, "Training diverged; choose an earlier restore.step.")])
 
 
 def with_weights(network: Network, variables: Mapping[str, np.ndarray], constants: Mapping[str, np.ndarray]) -> Network:

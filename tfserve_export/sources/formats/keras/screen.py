@@ -44,7 +44,7 @@ class NeedsCode(CheckFailed):
             how.append("In model.lambdas, state each function again, as an expression in x or an import path.")
             how.append("If you trust the file, model.trust=true runs what it stores instead.")
         message = f"The model needs Python, and what a file stores is never run: {listing(self.layers, 20)}."
-        super().__init__([error("ops", message, " ".join([*how, recipe_advice(self.recipe_keys)]))])
+        super().__init__([error("ops.needs-code", message, " ".join([*how, recipe_advice(self.recipe_keys)]))])
 
     def __reduce__(self) -> tuple[Any, ...]:
         return CheckFailed, (self.findings,)
@@ -86,7 +86,7 @@ def screened(keras: Any, config: dict[str, Any], code: UserCode, ours: Container
     if unsafe:
         message = f"Loading this file would run Python or open other files: {listing(dict.fromkeys(unsafe))}."
         remedy = "Where you trust it, load it yourself and pass it to export(model=...), or set model.trust=true."
-        raise CheckFailed([error("ops", message, remedy)])
+        raise CheckFailed([error("ops.unsafe-layer", message, remedy)])
     return needs
 
 
