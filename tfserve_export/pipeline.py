@@ -4,6 +4,7 @@ config -> source -+-> study -> passes -> signature -> artefact -+-> proof -> pub
                   +------------------ reference ----------------+
 """
 
+from tfserve_export.core.memory import set_aside
 import errno
 import json
 from collections.abc import Iterator, Sequence
@@ -139,6 +140,7 @@ def _build(
 
     def prove_it(written: Written) -> Proved:
         progress("Verifying it")
+        set_aside(plan.trained.network.weights.values())  # only a failed proof needs them again
         return prover.prove(written)
 
     passes = chosen_passes(plan, artefact)

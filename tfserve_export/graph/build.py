@@ -33,22 +33,27 @@ def flat_graph() -> Iterator[tf.Graph]:
             v1.enable_control_flow_v2()
 
 
-def out_of_line(name: str, build: Callable[[tf.Tensor], tf.Tensor], argument: tf.Tensor) -> tf.Tensor:
+def out_of_line(
+    name: str, build: Callable[[tf.Tensor], tf.Tensor], argument: tf.Tensor, *, optimize: bool = True
+) -> tf.Tensor:
     """`build(argument)` as a single node of a flat graph, where even the nodes of a branch not taken cost time.
 
-    Equal `build`s must give equal ops, as the function is traced only once.
+    Equal `build`s must give equal ops, as the function is traced only once. Where one op does nearly all of its work,
+    to `optimize` it only makes the model slower to load.
     """
-    return _function(name, build, argument.dtype, argument.shape)(argument)
+    return _function(name, build, argument.dtype, argument.shape, optimize)(argument)
 
 
 @lru_cache(maxsize=32)
-def _function(name: str, build: Callable[[tf.Tensor], tf.Tensor], dtype: tf.DType, shape: tf.TensorShape) -> Any:
+def _function(
+    name: str, build: Callable[[tf.Tensor], tf.Tensor], dtype: tf.DType, shape: tf.TensorShape, optimize: bool
+) -> Any:
     def body(inner: tf.Tensor) -> tf.Tensor:
         inner.set_shape(shape)
         return build(inner)
 
     body.__name__ = name
-    return function_named_by_content(body, dtype)
+    return function_named_by_content(body, dtype, optimize=optimize)
 
 
 def placeholders(specs: Mapping[str, Spec]) -> Tensors:

@@ -1,5 +1,6 @@
 """Every use of a private TensorFlow API, so that a new release of TensorFlow has one file to be checked against."""
 
+from tensorflow.python.client import pywrap_tf_session as c_api
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -17,12 +18,17 @@ def registered_op(name: str) -> OpDef | None:
     return op_def_registry.get(name)
 
 
-def function_named_by_content(body: Callable[[tf.Tensor], tf.Tensor], dtype: tf.DType) -> Any:
+def function_named_by_content(body: Callable[[tf.Tensor], tf.Tensor], dtype: tf.DType, *, optimize: bool) -> Any:
     """Make a graph function of one tensor, which is never inlined.
 
     Unlike a tf.function, it is named after its content: the same in every run, and never the name of a source's own.
     """
-    return Defun(dtype, noinline=True)(body)
+    function = Defun(dtype, noinline=True)(body)
+    if not optimize:
+        function._create_definition_if_needed()
+        with function._c_func.get() as handle:  # Grappler passes over the functions of tf.data, and over no others
+            c_api.TF_FunctionSetAttrValueProto(handle, "_tf_data_function", AttrValue(b=True).SerializeToString())
+    return function
 
 
 @contextmanager

@@ -28,13 +28,12 @@ class Decoder:
 
     def __call__(self, data: tf.Tensor) -> tf.Tensor:
         """uint8 [height, width, channels]."""
+        others = _OtherFormats(self.channels, self.max_pixels, self.takes_webp)
         # DecodeImage alone would not do: it cannot choose the DCT method.
         image = tf.cond(
             starts_with(data, JPEG_MAGIC),
             lambda: self._jpeg(data),
-            lambda: out_of_line(
-                "decode_other_than_jpeg", _OtherFormats(self.channels, self.max_pixels, self.takes_webp), data
-            ),
+            lambda: out_of_line("decode_other_than_jpeg", others, data, optimize=False),
         )
         image.set_shape([None, None, self.channels or None])
         return image
@@ -68,7 +67,7 @@ class _OtherFormats:
     def __call__(self, data: tf.Tensor) -> tf.Tensor:
         # Out of line once more, so that a PNG does not pay for the ops of the rest.
         return tf.cond(
-            formats.is_png(data), lambda: self._png(data), lambda: out_of_line("decode_rare_format", self._rare, data)
+            formats.is_png(data), lambda: self._png(data), lambda: out_of_line("decode_rare_format", self._rare, data, optimize=False)
         )
 
     def _png(self, data: tf.Tensor) -> tf.Tensor:
