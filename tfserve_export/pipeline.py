@@ -4,7 +4,6 @@ config -> source -+-> study -> passes -> signature -> artefact -+-> proof -> pub
                   +------------------ reference ----------------+
 """
 
-from tfserve_export.core.memory import set_aside
 import errno
 import json
 from collections.abc import Iterator, Sequence
@@ -23,6 +22,7 @@ from tfserve_export.config.schema import AcceptSection, Config
 from tfserve_export.core.description import Description
 from tfserve_export.core.errors import CheckFailed, InputError
 from tfserve_export.core.findings import Finding
+from tfserve_export.core.memory import set_aside
 from tfserve_export.core.paths import Place, Url
 from tfserve_export.core.progress import Progress, quietly
 from tfserve_export.core.questions import require_answers

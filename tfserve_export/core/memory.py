@@ -1,12 +1,12 @@
 """Keep peak memory near the size of the weights."""
 
-import tempfile
-from collections.abc import Iterable
-from contextlib import suppress
 import ctypes
 import mmap
 import os
 import platform
+import tempfile
+from collections.abc import Iterable
+from contextlib import suppress
 
 import numpy as np
 

@@ -1,6 +1,5 @@
 """Every use of a private TensorFlow API, so that a new release of TensorFlow has one file to be checked against."""
 
-from tensorflow.python.client import pywrap_tf_session as c_api
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.framework.op_def_pb2 import OpDef
+from tensorflow.python.client import pywrap_tf_session as c_api
 from tensorflow.python.eager import context
 from tensorflow.python.framework import convert_to_constants, op_def_registry
 from tensorflow.python.framework.function import Defun

@@ -67,7 +67,9 @@ class _OtherFormats:
     def __call__(self, data: tf.Tensor) -> tf.Tensor:
         # Out of line once more, so that a PNG does not pay for the ops of the rest.
         return tf.cond(
-            formats.is_png(data), lambda: self._png(data), lambda: out_of_line("decode_rare_format", self._rare, data, optimize=False)
+            formats.is_png(data),
+            lambda: self._png(data),
+            lambda: out_of_line("decode_rare_format", self._rare, data, optimize=False),
         )
 
     def _png(self, data: tf.Tensor) -> tf.Tensor:
