@@ -30,7 +30,8 @@ def set_aside(values: Iterable[np.ndarray]) -> None:
 
     Each keeps its address and its values, which the system reads back if they are ever needed.
     """
-    regions = [each.base for each in values if isinstance(each.base, mmap.mmap)]
+    owners: list[object] = [each.base for each in values]
+    regions = [each for each in owners if isinstance(each, mmap.mmap)]
     if not _HAS_GLIBC or sum(map(len, regions)) < _WORTH_SETTING_ASIDE:
         return
     with suppress(OSError), tempfile.TemporaryFile() as file:  # on a full disk they just stay
