@@ -5,6 +5,7 @@ defaults:
   - output: raw
   - target: tf_serving
   - optimize: exact
+  - runtime: tensorflow
   - _self_
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
+from functools import partial
 from importlib.metadata import version as installed_version
 from pathlib import Path
 
@@ -37,6 +38,7 @@ from tfserve_export.releases.compatibility import Live, held_against_live
 from tfserve_export.releases.fetch import fetched
 from tfserve_export.search.faulty_pass import proved_without_faulty_passes
 from tfserve_export.search.preprocessing import advice_on_preprocess, doubts_on_preprocess, planned_with_best_preprocess
+from tfserve_export.search.runtimes import Runtimes
 from tfserve_export.search.tuning import tuned
 from tfserve_export.serving.batching import batching_finding
 from tfserve_export.serving.server_files import write_server_files
@@ -45,7 +47,7 @@ from tfserve_export.stages.kept import kept_signatures
 from tfserve_export.stages.plan import Plan, held_to_own_replies, plan_signature
 from tfserve_export.stages.remembered import last_study_in
 from tfserve_export.stages.rewrite import chosen_passes
-from tfserve_export.stages.write import write
+from tfserve_export.stages.write import with_requests, write
 from tfserve_export.study.rows import rows_findings
 
 
@@ -66,6 +68,7 @@ def run(config: Config, progress: Progress = quietly, *, model: object = None, t
             plan = held_to_own_replies(_planned(trained, config, labels, trial_dir))
             plan = tuned(plan, artefact, progress)
             kept, findings = kept_signatures(plan, _build_alone, progress)
+            runtimes = Runtimes.of(plan, kept)
 
         name = config.name or trained.name
         served = store_at(config.export_dir / name)
@@ -73,9 +76,8 @@ def run(config: Config, progress: Progress = quietly, *, model: object = None, t
         with _file_errors(store.place):
             version = store.chosen_version(config.version, trained.provenance.step)
             with store.staging() as staged, served.live(weights=config.verify.against_live) as live:
-                proved = _build(
-                    plan, artefact, staged, live=live, beside=kept, is_trial=trial_dir is not None, progress=progress
-                )
+                build = partial(_build, plan, folder=staged, live=live, is_trial=bool(trial_dir), progress=progress)
+                proved = runtimes.added_to(build(artefact, beside=kept), build, artefact, staged)
                 signatures = proved.servable.signatures
                 if config.serving.files:
                     findings = [*findings, batching_finding(signatures, config.serving)]
@@ -101,7 +103,8 @@ def study_only(config: Config) -> None:
 
 
 def _saved_model(config: Config) -> Artefact:
-    return SavedModelArtefact(config.target, small_weights_as_constants=config.optimize.rewrite)
+    rounding = "bfloat16" if config.optimize.compute == "bfloat16" else None
+    return SavedModelArtefact(config.target, small_weights_as_constants=config.optimize.rewrite, rounding=rounding)
 
 
 def _planned(trained: Trained, config: Config, labels: Sequence[str], trial_dir: Path | None = None) -> Plan:
@@ -135,7 +138,9 @@ def _build(
 
     def write_it(candidate: Candidate) -> Written:
         progress(f"Writing the {artefact.name}")
-        written = write(candidate, artefact, folder, beside=beside, config=config)
+        written = write(candidate, artefact, folder, beside=beside)
+        if isinstance(artefact, SavedModelArtefact):
+            written = with_requests(written, config)
         return written if keeps_weights else written.without_weights()
 
     def prove_it(written: Written) -> Proved:

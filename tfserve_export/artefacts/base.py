@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef
 
 from tfserve_export.core.findings import Finding
 from tfserve_export.core.runner import SignatureRunner
@@ -31,6 +32,7 @@ class LoadedArtefact(ABC):
 
     folder: Path
     signatures: dict[str, Signature]
+    signature_defs: dict[str, SignatureDef]  # as the server reports them
 
     @abstractmethod
     def run(self, feeds: Mapping[str, np.ndarray], key: str = DEFAULT_SIGNATURE, only: Sequence[str] = ()) -> Batch:
@@ -91,6 +93,9 @@ class Artefact(ABC):
     """One format of a version's files. Several can share a folder, and each is proved against the same source."""
 
     name: str  # completes "Writing the ..."
+    suspects: str  # completes "The fault is in ...", where the network is right and the written model is not
+    checked_values: str  # those that `wrongly_stored` reads
+    rounding: str | None  # a type that the runtime rounds to in a way of its own, which no reference can follow
 
     def suitable_passes(self, passes: Sequence[Pass]) -> list[Pass]:
         """The passes to run for this format, from those that the recipe asks for."""
@@ -116,6 +121,6 @@ class Artefact(ABC):
     def wrongly_stored(self, servable: Servable, folder: Path) -> list[str]:
         """The names of the values that the files do not hold exactly. Examples cannot read every one of them."""
 
+    @abstractmethod
     def load_unrounded(self, folder: Path) -> LoadedArtefact:
-        """The written model with float32 for its bfloat16 arithmetic. Only a format that has bfloat16 needs this."""
-        raise NotImplementedError(f"A {self.name} does not compute in bfloat16.")
+        """The model that was just written, with float32 in place of its `rounding`."""

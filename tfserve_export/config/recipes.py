@@ -19,12 +19,12 @@ from tfserve_export.core.paths import CONF, RECIPES, read_text
 
 OWN_RECIPES = Path("recipes")
 MAX_REPEATS = 2_000  # values that a recipe's YAML aliases stand for
-GROUPS = ("input", "preprocess", "output", "target", "optimize")
+GROUPS = ("input", "preprocess", "output", "target", "optimize", "runtime")
 _MODEL_HEADINGS = ("inputs", "outputs", "constants", "layers", "variables")
 _OWN = "from_recipe_"  # starts the option that stands for a recipe's own list of steps, or its own optimisations
 _SHIPPED = "shipped_"  # starts a name for a shipped recipe that the user's own of that name does not hide
 _OWN_FORM = {"preprocess": list, "optimize": dict}
-_SELECTOR = {"input": "kind", "output": "kind", "target": "platform"}
+_SELECTOR = {"input": "kind", "output": "kind", "target": "platform", "runtime": "kind"}
 
 
 class RecipeSearchPath(SearchPathPlugin):

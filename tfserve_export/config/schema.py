@@ -69,6 +69,10 @@ class OptimizeSection(Section):
         return self
 
 
+class RuntimeSection(Section):
+    kind: Literal["tensorflow", "litert", "fastest"] = "tensorflow"
+
+
 class AcceptSection(Section):
     """Each key says that the recipe is meant as it stands, though some evidence speaks against it."""
 
@@ -133,6 +137,7 @@ class Config(Section):
     signature: SignatureSection = SignatureSection()
     target: TargetSection = TargetSection()
     optimize: OptimizeSection = OptimizeSection()
+    runtime: RuntimeSection = RuntimeSection()
     verify: VerifySection = VerifySection()
     serving: ServingSection = ServingSection()
 

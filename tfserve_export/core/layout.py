@@ -11,6 +11,7 @@ from tfserve_export.core.errors import InputError
 GRAPH_FILES = ("saved_model.pb", "saved_model.pbtxt")
 VARIABLES = Path("variables/variables")
 ASSETS = Path("assets")
+LITERT = Path("model.tflite")
 EXTRAS = Path("assets.extra")
 MANIFEST = EXTRAS / "manifest.json"
 WARMUP = EXTRAS / "tf_serving_warmup_requests"

@@ -51,3 +51,10 @@ def set_attribute(op: tf.Operation, key: str, value: AttrValue) -> None:
 def is_trackable(thing: Any) -> bool:
     """Whether a checkpoint can hold it. A tf.Module is one such thing, and a Keras 3 model another."""
     return isinstance(thing, tf.__internal__.tracking.Trackable)
+
+
+def litert_schema() -> Any:
+    """The classes of a LiteRT file's tables. Few commands need them, and they are slow to import."""
+    from tensorflow.lite.python import schema_py_generated
+
+    return schema_py_generated

@@ -1,5 +1,6 @@
 """Every pass, in the order in which they run."""
 
+from collections.abc import Sequence
 from functools import partial
 
 from tfserve_export.config.schema import OptimizeSection
@@ -33,6 +34,12 @@ from tfserve_export.passes.repair.portable import clear_local_attrs, state_dct_m
 from tfserve_export.passes.repair.precision import compute_in_float32
 from tfserve_export.passes.repair.retired import replace_retired
 from tfserve_export.passes.repair.updates import without_updates
+
+# These write the forms that TensorFlow's kernels like, or branch on the batch size.
+_FOR_TENSORFLOW_ALONE = {
+    "avoid wrong fusions",
+    *(rule.name for rule in (UnfuseDenseLayers, RestateGelu, FuseResiduals, ConvolveSpectrally, ConvolveInTiles)),
+}
 
 
 def first_repairs() -> list[Pass]:
@@ -97,6 +104,11 @@ def passes_for(
     if unknown:
         raise InputError(f"optimize.skip: {listing(unknown)} is no exact pass. Those are: {', '.join(exact)}.")
     return [each for each in passes if _is_wanted(each, optimize, must_loop=must_loop)]
+
+
+def for_litert(passes: Sequence[Pass]) -> list[Pass]:
+    """Those that suit LiteRT. Its converter stores weights in fewer bits by itself."""
+    return [each for each in passes if each.kind != "lossy" and each.name not in _FOR_TENSORFLOW_ALONE]
 
 
 def _is_wanted(each: Pass, optimize: OptimizeSection, *, must_loop: bool) -> bool:

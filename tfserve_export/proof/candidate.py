@@ -65,14 +65,14 @@ class Candidate:
             return error(PARITY_FAILED, message, REPORT_IT)
         return self._passed(verdict)
 
-    def coverage(self, *, has_own_replies: bool) -> Finding:
+    def coverage(self, checked_values: str, *, has_own_replies: bool) -> Finding:
         """What the proof tried, and what parity cannot see because the reference has it too."""
         largest = max([min(max(len(self.source.groups()[0]), 2), ROWS), *self.network.batch_thresholds])
         shapes = counted(len({shapes_of(each.query.request) for each in self.source.examples}), "shape")
         outside = "your own replies check" if has_own_replies else "verify.expected would check"
         return ok(
             "covered",
-            f"requests of {shapes} in batches of up to {largest}, and every stored weight; the reference shares "
+            f"requests of {shapes} in batches of up to {largest}, and {checked_values}; the reference shares "
             f"the reading of the source's files and the recipe, which {outside}",
         )
 

@@ -19,7 +19,7 @@ from tfserve_export.graph.examples import ROWS
 from tfserve_export.signature.interface import Interface
 from tfserve_export.study.evidence import Evidence, Example
 
-_MAX_CHANGED = 0.05  # of the answers, rounded up: the limit on bfloat16 where the recipe sets none
+_MAX_CHANGED = 0.05  # of the answers, rounded up: the limit on a runtime's own rounding, where the recipe sets none
 _NEAR_TIE = 0.02  # of an output's range
 
 
@@ -62,13 +62,15 @@ def lossy_effect(exact: Evidence, lossy: Evidence, interface: Interface, limit: 
     return _within(limit, pairs, message)
 
 
-def bfloat16_effect(exact: Evidence, model: LoadedArtefact, interface: Interface, verify: VerifySection) -> Finding:
-    """How far bfloat16 moves the replies. No statement says how a CPU rounds, so the written model is asked."""
+def rounding_effect(
+    rounding: str, exact: Evidence, model: LoadedArtefact, interface: Interface, verify: VerifySection
+) -> Finding:
+    """How far a narrow type moves the replies. No statement says how a runtime rounds, so the model is asked."""
     try:
         pairs = list(_asked(exact, model, interface))
     except RequestError as cause:
         return error(
-            "lossy.fails", f"In bfloat16 the model fails where the source answers: {cause}.", "Use optimize=exact."
+            "lossy.fails", f"In {rounding} the model fails where the source answers: {cause}.", "Use optimize=exact."
         )
     message = _described(pairs, interface.answer())
     if verify.max_lossy_change is not None:
@@ -77,7 +79,7 @@ def bfloat16_effect(exact: Evidence, model: LoadedArtefact, interface: Interface
     total = len({each.example for each in judged})
     changed = len({each.example for each in judged if _has_changed(each, spans, verify.atol, interface)})
     allowed = min(math.ceil(_MAX_CHANGED * total), total - 1)
-    message += f"; {changed} of {counted(total, 'answer')} changed, and bfloat16's default limit is {allowed}"
+    message += f"; {changed} of {counted(total, 'answer')} changed, and {rounding}'s default limit is {allowed}"
     if changed > allowed:
         return error(
             "lossy.answers-changed",

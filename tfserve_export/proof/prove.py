@@ -18,7 +18,7 @@ from tfserve_export.passes.manager import REPORT_IT
 from tfserve_export.proof.candidate import Candidate
 from tfserve_export.proof.compare import Replies
 from tfserve_export.proof.examine import examine
-from tfserve_export.proof.lossy import bfloat16_effect, lossy_effect
+from tfserve_export.proof.lossy import lossy_effect, rounding_effect
 from tfserve_export.proof.processor import bfloat16_speed
 
 _TIMING_SECONDS = 0.05
@@ -34,7 +34,7 @@ class Written:
     candidate: Candidate
     beside: Sequence[Candidate]  # other signatures in the same model, each proved by itself already
     wrongly_stored: list[str]  # the values that the files do not hold exactly
-    findings: list[Finding]  # on the writing
+    findings: Sequence[Finding] = ()  # on the writing
 
     def without_weights(self) -> "Written":
         """The same with less in memory, since the proof asks the files. That of lossy passes asks the networks too."""
@@ -98,7 +98,8 @@ class Prover:
         parity = [each.parity(own) for each, own in zip(written.candidates, replies, strict=True)] + stored
         if has_errors(parity):
             raise CheckFailed(checks + parity)
-        coverage = written.candidate.coverage(has_own_replies=bool(self.verify.expected or self.verify.reference))
+        has_own_replies = bool(self.verify.expected or self.verify.reference)
+        coverage = written.candidate.coverage(written.artefact.checked_values, has_own_replies=has_own_replies)
         checks = [*map(_put_down_to_rounding, checks), *parity, coverage, *quality, *written.findings]
         if has_errors(checks):
             raise CheckFailed(checks)
@@ -107,9 +108,9 @@ class Prover:
 
     def _replies(self, written: Written, model: LoadedArtefact) -> list[Replies]:
         """What the model answers to each candidate's examples."""
-        if not self.description.in_bfloat16:
+        if not written.artefact.rounding:
             return [each.replies_of(model) for each in written.candidates]
-        # A tolerance wide enough for bfloat16's rounding would pass wrong weights, so that is left to `lossy`.
+        # A tolerance wide enough for that rounding would pass wrong weights, so that is left to `lossy`.
         with written.artefact.load_unrounded(written.folder) as unrounded:
             return [each.replies_of(unrounded) for each in written.candidates]
 
@@ -118,11 +119,13 @@ class Prover:
         candidate, interface = written.candidate, written.candidate.interface
         findings: list[Finding] = []
         metrics: dict[str, float] = {}
-        if self.description.in_bfloat16:
-            findings.append(bfloat16_effect(candidate.source, model, interface, self.verify))
-            findings.append(bfloat16_speed(candidate.network))
+        rounding = written.artefact.rounding
+        if rounding:
+            findings.append(rounding_effect(rounding, candidate.source, model, interface, self.verify))
         elif candidate.lossy:
             findings.append(lossy_effect(candidate.source, candidate.promised, interface, self.verify.max_lossy_change))
+        if self.description.in_bfloat16:
+            findings.append(bfloat16_speed(candidate.network))
         if self.verify.samples:
             labels = interface.head.settings.labels_from
             on_samples, metrics = sample_findings(model, self.description, self.verify, self.live, labels)

@@ -65,7 +65,7 @@ def _with_suspects(finding: Finding, written: Written | None) -> Finding:
     if finding.code != PARITY_FAILED or written is None:
         return finding
     candidate = written.candidate
-    suspects = "the input, the head or the writer"
+    suspects = written.artefact.suspects
     if candidate.lossy:
         unrounded = compute_in_float32(candidate.network) if candidate.is_narrowed else candidate.network
         if network_faults(unrounded, candidate.promised, candidate.standard):

@@ -1,6 +1,7 @@
 """Write a candidate into a version's folder, with the warm-up records and the sample request."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from tfserve_export.artefacts.base import Artefact
@@ -22,28 +23,29 @@ _NOTHING_TO_PUBLISH = warning(
 )
 
 
-def write(
-    candidate: Candidate, artefact: Artefact, folder: Path, *, beside: Sequence[Candidate], config: Config
-) -> Written:
+def write(candidate: Candidate, artefact: Artefact, folder: Path, *, beside: Sequence[Candidate]) -> Written:
     """Write the model in place of any earlier attempt. The signatures of `beside` go into the same model."""
     servable = merged(candidate.assembled(), [each.assembled() for each in beside])
     artefact.erase(folder)
     artefact.write(servable, folder)
-
-    public = candidate.promised.publishable(with_samples=config.verify.publish_samples)
-    written = Written(
+    return Written(
         artefact=artefact,
         folder=folder,
         servable=servable,
         candidate=candidate,
         beside=beside,
         wrongly_stored=artefact.wrongly_stored(servable, folder),
-        findings=[] if public else [_NOTHING_TO_PUBLISH],
     )
-    if public:
-        (folder / layout.EXTRAS).mkdir(exist_ok=True)
-        _write_warmup(written, public, config.serving.warmup_batches)
-        _write_sample(written, public[0])
+
+
+def with_requests(written: Written, config: Config) -> Written:
+    """Add the warm-up records and the sample request, which all of a version's formats share."""
+    public = written.candidate.promised.publishable(with_samples=config.verify.publish_samples)
+    if not public:
+        return replace(written, findings=[_NOTHING_TO_PUBLISH])
+    (written.folder / layout.EXTRAS).mkdir(exist_ok=True)
+    _write_warmup(written, public, config.serving.warmup_batches)
+    _write_sample(written, public[0])
     return written
 
 

@@ -18,12 +18,15 @@ from tfserve_export.core.errors import CheckFailed
 from tfserve_export.graph.screen import ops_of_the_server_alone, unknown_ops
 
 
-@dataclass(frozen=True)
+@dataclass
 class SavedModelArtefact(Artefact):
     name = "SavedModel"
+    suspects = "the input, the head or the writer"
+    checked_values = "every stored weight"
 
     target: TargetSection
     small_weights_as_constants: bool = True
+    rounding: str | None = None  # bfloat16
 
     def write(self, servable: Servable, folder: Path) -> None:
         is_cloud_ml = self.target.platform == "cloud_ml"

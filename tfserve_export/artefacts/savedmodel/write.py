@@ -9,12 +9,12 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 from tensorflow.core.framework.graph_pb2 import GraphDef
-from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef, TensorInfo
+from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef, SignatureDef, TensorInfo
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from tfserve_export.artefacts.base import Servable
 from tfserve_export.core import layout
-from tfserve_export.core.tensors import DEFAULT_SIGNATURE, Port
+from tfserve_export.core.tensors import DEFAULT_SIGNATURE, Port, Signature
 from tfserve_export.graph.execute import new_session
 from tfserve_export.graph.graph import Graph
 from tfserve_export.graph.inline import paste
@@ -53,15 +53,21 @@ def write_saved_model(servable: Servable, folder: Path, *, constants: bool, coll
     if SETUP_DONE in setup:
         meta.collection_def["saved_model_main_op"].node_list.value.append(f"{SETUP}/{SETUP_DONE}")
     for key, signature in servable.signatures.items():
-        definition = meta.signature_def[key]
-        definition.method_name = signature.method
-        for side, ports in (("inputs", signature.inputs), ("outputs", signature.outputs)):
-            for alias, port in ports.items():
-                getattr(definition, side)[alias].CopyFrom(_tensor_info(port))
-            if collections and key == DEFAULT_SIGNATURE:
-                tensors = {alias: port.tensor for alias, port in ports.items()}
-                meta.collection_def[side].bytes_list.value.append(json.dumps(tensors).encode())
+        meta.signature_def[key].CopyFrom(signature_def(signature))
+    if collections:
+        default = servable.signatures[DEFAULT_SIGNATURE]
+        for side, ports in (("inputs", default.inputs), ("outputs", default.outputs)):
+            tensors = {alias: port.tensor for alias, port in ports.items()}
+            meta.collection_def[side].bytes_list.value.append(json.dumps(tensors).encode())
     (folder / layout.GRAPH_FILES[0]).write_bytes(saved.SerializeToString())
+
+
+def signature_def(signature: Signature) -> SignatureDef:
+    return SignatureDef(
+        method_name=signature.method,
+        inputs={alias: _tensor_info(port) for alias, port in signature.inputs.items()},
+        outputs={alias: _tensor_info(port) for alias, port in signature.outputs.items()},
+    )
 
 
 def _freeze(network: Network) -> None:

@@ -1,0 +1,2 @@
+# The version holds a SavedModel.
+kind: tensorflow

@@ -1,0 +1,62 @@
+"""Have TensorFlow's converter turn a network into LiteRT files, in a process of its own."""
+
+import json
+import logging
+import pickle
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+from tfserve_export.artefacts.base import Servable
+from tfserve_export.artefacts.litert.obstacles import STAY_ON_TENSORFLOW, missing_ops
+from tfserve_export.artefacts.savedmodel.write import write_saved_model
+from tfserve_export.core.errors import CheckFailed
+from tfserve_export.core.findings import Finding, error
+from tfserve_export.core.tensors import Batch
+from tfserve_export.graph.network import Network
+
+log = logging.getLogger(__name__)
+PROGRAM = Path(__file__).with_name("converter_process.py")
+TIMEOUT_SECONDS = 1800
+_LONGEST_REASON = 300
+
+
+def converted(servable: Servable, types: Sequence[str], calibration: Sequence[Batch]) -> list[bytes]:
+    """A file for each type of weights. Raises CheckFailed, and leaves nothing behind, where the converter fails."""
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        (folder / "model").mkdir()
+        write_saved_model(servable, folder / "model", constants=True, collections=False)
+        (folder / "rows.pickle").write_bytes(pickle.dumps(list(calibration)))
+        _run_converter(folder, types)
+        if (folder / "refusal.json").exists():
+            refusal = json.loads((folder / "refusal.json").read_bytes())
+            raise CheckFailed([_refused(servable.network, refusal["missing_ops"], refusal["message"])])
+        return [(folder / f"{each}.tflite").read_bytes() for each in types]
+
+
+def _run_converter(folder: Path, types: Sequence[str]) -> None:
+    command = [sys.executable, "-P", str(PROGRAM), str(folder), *types]
+    try:
+        # Whatever it writes besides, such as a core dump, goes with the folder.
+        ended = subprocess.run(command, capture_output=True, cwd=folder, timeout=TIMEOUT_SECONDS, check=False)
+    except subprocess.TimeoutExpired:
+        what = f"had not finished after {TIMEOUT_SECONDS} seconds"
+    else:
+        if not ended.returncode:
+            return
+        log.info("The converter's last words: %s", ended.stderr[-2000:].decode(errors="replace"))
+        what = f"crashed with signal {-ended.returncode}" if ended.returncode < 0 else f"exited with {ended.returncode}"
+    raise CheckFailed([error("litert.converter-crashed", f"TensorFlow's converter {what}.", STAY_ON_TENSORFLOW)])
+
+
+def _refused(network: Network, ops: list[str], message: str) -> Finding:
+    log.info("The converter refused: %s", message)
+    # It has lists only where it can size them, and then says no more than that it failed.
+    lists = {node.op for node in network.with_bodies() if node.op in ("TensorArrayV3", "TensorListReserve")}
+    if ops or lists:
+        return missing_ops(ops or lists)
+    reason = message.strip().partition("\n")[0][:_LONGEST_REASON].rstrip(".")
+    return error("litert.not-converted", f"TensorFlow's converter refuses the model: {reason}.", STAY_ON_TENSORFLOW)

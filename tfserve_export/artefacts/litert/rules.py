@@ -1,0 +1,30 @@
+"""A server that prefers the LiteRT file must look to its clients as it would with the SavedModel."""
+
+from collections.abc import Mapping
+
+from tfserve_export.artefacts.litert.load import REEXPORT, LiteRtModel
+from tfserve_export.artefacts.litert.obstacles import port_faults
+from tfserve_export.core.findings import Finding, error, ok
+from tfserve_export.core.phrases import listing
+from tfserve_export.core.tensors import Signature
+
+
+def litert_rules(model: LiteRtModel, of_the_saved_model: Mapping[str, Signature]) -> list[Finding]:
+    findings = [fault for signature in model.signatures.values() for fault in port_faults(signature)]
+    if not model.states_its_signature:
+        names = listing(alias for each in model.signatures.values() for alias in (*each.inputs, *each.outputs))
+        message = f"The file states no signature where the server looks, so its ports would be called {names}."
+        return [*findings, error("litert.no-signature", message, REEXPORT)]
+    for key, signature in of_the_saved_model.items():
+        if key not in model.signatures:
+            findings.append(error("litert.lost-signature", f"The file lacks the SavedModel's {key}.", REEXPORT))
+        elif _as_clients_see(model.signatures[key]) != _as_clients_see(signature):
+            found, wanted = (", ".join(_as_clients_see(each)) for each in (model.signatures[key], signature))
+            message = f"{key} has {found}, where the SavedModel has {wanted}."
+            findings.append(error("litert.other-ports", message, REEXPORT))
+    return findings or [ok("litert", "built-in ops only, and the SavedModel's signature where the server reads it")]
+
+
+def _as_clients_see(signature: Signature) -> list[str]:
+    sides = {"input": signature.inputs, "output": signature.outputs}
+    return [f"{side} {alias} ({ports[alias]})" for side, ports in sides.items() for alias in sorted(ports)]
