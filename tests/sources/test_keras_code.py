@@ -315,3 +315,15 @@ def test_the_python_api_chooses_the_tensorflow_backend():
         [sys.executable, "-c", program], env=os.environ | {"KERAS_BACKEND": "jax"}, capture_output=True
     )
     assert done.stdout.split() == [b"jax"], done.stderr
+
+
+def test_the_command_imports_keras_only_when_it_is_needed():
+    program = (
+        "import sys; from tfserve_export.cli.terminal import load_tensorflow; load_tensorflow(); "
+        "print('keras' in sys.modules); from tensorflow.keras.optimizers import Adam; import tensorflow as tf; "
+        "print(tf.keras.optimizers.Adam is Adam, tf.keras.backend.backend())"
+    )
+    done = subprocess.run(
+        [sys.executable, "-c", program], env=os.environ | {"KERAS_BACKEND": "jax"}, capture_output=True
+    )
+    assert done.stdout.split() == [b"False", b"True", b"tensorflow"], done.stderr

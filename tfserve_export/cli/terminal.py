@@ -18,6 +18,7 @@ from rich.console import Console
 from rich.logging import RichHandler
 from rich.text import Text
 
+from tfserve_export.core.backend import keras_left_for_later
 from tfserve_export.core.errors import CheckFailed, ExportError
 from tfserve_export.core.findings import Finding
 from tfserve_export.core.paths import Place, Url
@@ -123,7 +124,8 @@ def load_tensorflow(announce: Callable[[], None] = lambda: None) -> None:
     try:
         with Path(os.devnull).open("wb") as nowhere:
             os.dup2(nowhere.fileno(), 2)
-        import tensorflow  # noqa: F401
+        with keras_left_for_later():
+            import tensorflow  # noqa: F401
     finally:
         gc.freeze()
         gc.enable()

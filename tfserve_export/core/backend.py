@@ -1,10 +1,12 @@
-"""Keras chooses its backend once, when it is first imported, and only TensorFlow's can be exported."""
+"""When Keras is imported. It chooses its backend only then, and only TensorFlow's can be exported."""
 
 import importlib
 import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+_IMPORTED_BY_TENSORFLOW = "keras.src.optimizers"
 
 
 @contextmanager
@@ -19,3 +21,19 @@ def tensorflow_backend() -> Iterator[None]:
     finally:
         os.environ.pop("KERAS_BACKEND")
         os.environ.update({} if before is None else {"KERAS_BACKEND": before})
+
+
+@contextmanager
+def keras_left_for_later() -> Iterator[None]:
+    """Keep TensorFlow's import from importing Keras 3, which takes a third of its time and which few sources need.
+
+    TensorFlow tries that import only for the sake of Keras 2, and goes on without it. `tf.keras` loads on first use.
+    """
+    if "keras" in sys.modules:
+        yield
+        return
+    sys.modules[_IMPORTED_BY_TENSORFLOW] = None  # type: ignore[assignment]  # makes its import fail at once
+    try:
+        yield
+    finally:
+        del sys.modules[_IMPORTED_BY_TENSORFLOW]

@@ -60,7 +60,8 @@ def decode(
         luma = (pixels[..., :3] * np.array([0.299, 0.587, 0.114], np.float32)).sum(-1, keepdims=True)
         pixels = luma.round().astype(np.uint8)
     pixels = pixels[..., :channels]
-    return _upright(pixels, orientation(data)) if orient else pixels
+    stated = orientation(data) if orient else 1
+    return pixels if stated == 1 else _upright(pixels, stated)
 
 
 def orientation(data: bytes) -> int:

@@ -1,6 +1,7 @@
 """The steps of `preprocess` and `postprocess`. Their keys are in config/steps.py."""
 
 from collections.abc import Sequence
+from functools import cache
 from pkgutil import resolve_name
 
 import numpy as np
@@ -30,4 +31,9 @@ def expected_of_steps(steps: Sequence[StepSection], row: np.ndarray) -> np.ndarr
 
 
 def _made(step: StepSection) -> Step:
-    return resolve_name(step.code)(step)
+    return _class_named(step.code)(step)
+
+
+@cache  # it is asked for at every row
+def _class_named(path: str) -> type[Step]:
+    return resolve_name(path)
