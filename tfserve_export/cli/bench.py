@@ -24,7 +24,7 @@ def main(arguments: list[str]) -> int:
     parser.add_argument("--signature", default=DEFAULT_SIGNATURE)
     options = parser.parse_args(arguments)
     with progress() as show_stage:
-        from tfserve_export.artefacts.savedmodel.bench import bench
+        from tfserve_export.artefacts.bench import bench
 
         samples = options.samples and local_path(options.samples)
         timings = bench(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tfserve_export.artefacts.base import Artefact, LoadedArtefact, Servable
-from tfserve_export.artefacts.savedmodel.bench import measure
+from tfserve_export.artefacts.bench import measure
 from tfserve_export.config.schema import VerifySection
 from tfserve_export.core import layout
 from tfserve_export.core.description import Description
