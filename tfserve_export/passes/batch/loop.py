@@ -1,5 +1,6 @@
 """Run the unchanged network in a loop over the request. That is right for every network, and the slowest way."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import tensorflow as tf
@@ -11,16 +12,17 @@ from tfserve_export.graph.build import Tensors, capture, embed, flat_graph, plac
 from tfserve_export.graph.execute import known_shapes
 from tfserve_export.graph.network import Network, resource_name
 from tfserve_export.graph.nodes import attr
+from tfserve_export.graph.scan import scan
 
 _SHAPE = "/shape"
 
 
-def loop_over_rows(network: Network) -> Network:
+def loop_over_rows(network: Network, *, for_litert: bool = False) -> Network:
     if network.batching.is_free:
         return network
     rows = _rows_in_a_turn(network.batching)
     how = "running it once for each row" if rows == 1 else f"padding requests to multiples of {rows} rows"
-    result = looped(network)
+    result = looped(network, for_litert=for_litert)
     if rows > 1:
         result.batch_thresholds |= {rows + 1}  # from there on the loop takes a second turn
     for alias, padding in network.batching.padded.items():
@@ -46,7 +48,7 @@ def shapes_for_one_run(network: Network) -> dict[str, Shape | None]:
     return known_shapes(fixed)
 
 
-def looped(network: Network) -> Network:
+def looped(network: Network, *, for_litert: bool = False) -> Network:
     batching, shapes = network.batching, shapes_for_one_run(network)
     rows = _rows_in_a_turn(batching)
     with flat_graph():
@@ -76,7 +78,12 @@ def looped(network: Network) -> Network:
         carried = (
             dtypes | dict.fromkeys(batching.padded, tf.string) | {each + _SHAPE: tf.int32 for each in batching.padded}
         )
-        by_turn, outputs = tf.map_fn(answer, turns, fn_output_signature=carried, name="each_row"), {}
+        specs = _fixed_answers(network, shapes, copies) if for_litert else None
+        if specs:
+            by_turn = _scanned(answer, turns, specs)
+        else:
+            by_turn = tf.map_fn(answer, turns, fn_output_signature=carried, name="each_row")
+        outputs = {}
         for alias, tensor in network.outputs.items():
             is_stacked, shape = alias in batching.stacked, shapes.get(tensor)
             padding = batching.padded.get(alias)
@@ -89,6 +96,30 @@ def looped(network: Network) -> Network:
             if shape is not None:  # a loop forgets it
                 outputs[alias] = tf.ensure_shape(outputs[alias], (None, *shape[0 if is_stacked else 1 :]))
         return capture(inputs, outputs, network)
+
+
+def _fixed_answers(network: Network, shapes: dict[str, Shape | None], copies: int) -> dict[str, tf.TensorSpec] | None:
+    """What one turn gives, if every size is known before it runs."""
+    specs = {}
+    for alias, tensor in network.outputs.items():
+        shape = tf.TensorShape(shapes.get(tensor))
+        if alias in network.batching.padded or not shape.is_fully_defined():
+            return None
+        specs[alias] = tf.TensorSpec([shape[0] // copies, *shape[1:]] if copies > 1 else shape, network.dtype(tensor))
+    return specs
+
+
+def _scanned(answer: Callable[[tf.Tensor], Tensors], turns: tf.Tensor, specs: dict[str, tf.TensorSpec]) -> Tensors:
+    """What `tf.map_fn` gives, but without its TensorArrays, which LiteRT lacks."""
+
+    def turn(number: tf.Tensor, _: list[tf.Tensor]) -> tuple[list[tf.Tensor], list[tf.Tensor]]:
+        answers = answer(tf.gather(turns, number))
+        return [], [answers[alias] for alias in specs]
+
+    count = tf.shape(turns)[0]
+    blank = [tf.zeros([count, *spec.shape], spec.dtype) for spec in specs.values()]
+    _, tables = scan(turn, stop=count, states=[], tables=blank)
+    return dict(zip(specs, tables, strict=True))
 
 
 def _padded(rows: tf.Tensor, shapes: tf.Tensor, dtype: tf.DType, padding: Padding) -> tf.Tensor:

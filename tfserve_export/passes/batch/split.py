@@ -16,7 +16,7 @@ from tfserve_export.passes.batch.edit import with_free_shapes
 from tfserve_export.passes.batch.loop import freed, looped
 
 
-def loop_over_the_front(network: Network) -> Network:
+def loop_over_the_front(network: Network, *, for_litert: bool = False) -> Network:
     if not network.batching.unbatched or network.batching.padded:
         return network
     waist = _waist(network)
@@ -32,7 +32,7 @@ def loop_over_the_front(network: Network) -> Network:
     if not batched_trunk:
         return network
     note = f"Added a batch axis: rows run one by one as far as {waist}, then together."
-    return freed(_chained(looped(front), batched_trunk), note)
+    return freed(_chained(looped(front, for_litert=for_litert), batched_trunk), note)
 
 
 def _waist(network: Network) -> str | None:

@@ -1,9 +1,11 @@
 """Rewrite the loops of recurrent layers, which spend most of their time between ops and on narrow products.
 
-A loop is recognised by what its body computes (`read.py`), and built anew from that (`results.py`, `steps.py`).
+A loop is recognised by what its body computes (`read.py`), and built anew from that (`results.py`, `steps.py`, and
+`blocks.py` for LiteRT).
 """
 
 import hashlib
+from typing import ClassVar
 
 import tensorflow as tf
 from tensorflow.core.framework.node_def_pb2 import NodeDef
@@ -14,15 +16,17 @@ from tfserve_export.graph.build import splice_several
 from tfserve_export.graph.graph import PASS_THROUGH
 from tfserve_export.graph.network import Network, SequenceTrials
 from tfserve_export.graph.nodes import data_inputs, output_index
+from tfserve_export.passes.exact.recurrent.blocks import BlockStepper
 from tfserve_export.passes.exact.recurrent.read import Recurrence, read_loop
 from tfserve_export.passes.exact.recurrent.results import results_of
-from tfserve_export.passes.exact.recurrent.steps import LENGTHS_TO_TRY, LOOP_FROM_ROWS, Stepper
+from tfserve_export.passes.exact.recurrent.steps import LENGTHS_TO_TRY, Stepper
 from tfserve_export.passes.rule import LeftAlone, Rule
 
 
 class RewriteRecurrentLoops(Rule[Recurrence]):
     name = "rewrite recurrent loops"
     needs_plain_nodes = False
+    stepper: ClassVar[type[Stepper]] = Stepper
 
     def __init__(self, network: Network) -> None:
         super().__init__(network)
@@ -41,10 +45,18 @@ class RewriteRecurrentLoops(Rule[Recurrence]):
 
     def rewrite(self, loop: NodeDef, recurrence: Recurrence) -> None:
         self.network.sequence_trials |= _trials(self.network, recurrence)
-        _replace(self.network, recurrence, self.view.shapes, self._stored)
+        _replace(self.network, recurrence, self.stepper(recurrence), self.view.shapes, self._stored)
 
     def report(self, plans: list) -> str:
         return f"Rewrote {counted(len(plans), 'recurrent loop')} to run fewer and larger ops."
+
+
+class RewriteRecurrentLoopsForLiteRt(RewriteRecurrentLoops):
+    name = "rewrite recurrent loops for LiteRT"
+    stepper = BlockStepper
+
+    def report(self, plans: list) -> str:
+        return f"Rewrote {counted(len(plans), 'recurrent loop')} with ops that LiteRT has built in."
 
 
 def _trials(network: Network, recurrence: Recurrence) -> SequenceTrials:
@@ -60,9 +72,13 @@ def _trials(network: Network, recurrence: Recurrence) -> SequenceTrials:
 
 
 def _replace(
-    network: Network, recurrence: Recurrence, shapes: dict[str, Shape | None], stored: dict[tuple[Shape, bytes], str]
+    network: Network,
+    recurrence: Recurrence,
+    stepper: Stepper,
+    shapes: dict[str, Shape | None],
+    stored: dict[tuple[Shape, bytes], str],
 ) -> None:
-    scope, stepper = f"{recurrence.loop}/recurrent", Stepper(recurrence)
+    scope = f"{recurrence.loop}/recurrent"
     specs = {
         tensor: Spec(network.dtype(tensor).name, _with_free_rows(shapes[tensor])) for tensor in recurrence.operands
     }
@@ -88,8 +104,7 @@ def _replace(
             network.put(each.tensor, "Identity", result, f"^{recurrence.loop}", T=tf.float32)
     outputs = [states.get(index, results[0]) for index in range(max(states, default=0) + 1)]
     network.put(recurrence.loop, "IdentityN", *outputs, T=[tf.float32] * len(outputs))
-    if stepper.lstm:
-        network.batch_thresholds |= {LOOP_FROM_ROWS}
+    network.batch_thresholds |= stepper.batch_thresholds
 
 
 def _with_free_rows(shape: Shape | None) -> Shape | None:

@@ -38,12 +38,16 @@ def results_of(
     def result(each: LoopResult) -> tf.Tensor:
         table, width = tables[each.formula], each.formula.width
         before, wanted = initial(each.initial, width), slice(None if each.form == "sequence" else -1, None)
-        if mask is None:
-            values = tf.reshape(table, [steps, rows, width])[wanted]
+        if mask is None and each.form == "sequence":
+            values = tf.reshape(table, [steps, rows, width])
+        elif mask is None:
+            last = table[tf.maximum(tf.shape(table)[0] - rows, 0) :]
+            values = tf.reshape(last, [tf.minimum(steps, 1), rows, width])
         else:
             values = pick(tf.concat([before, table], 0), (seen if each.is_held else seen * is_real)[wanted])
+        # Reshaping states the sizes that are known, with an op that LiteRT has too.
         if each.form == "state":  # a sequence may have no steps
-            return tf.ensure_shape(tf.concat([before[None], values], 0)[-1], [batch, width])
-        return tf.ensure_shape(values, [length if each.form == "sequence" else 1, batch, width])
+            return tf.reshape(tf.concat([before[None], values], 0)[-1], [batch or rows, width])
+        return tf.reshape(values, [(length or steps) if each.form == "sequence" else 1, batch or rows, width])
 
     return [result(each) for each in recurrence.results]

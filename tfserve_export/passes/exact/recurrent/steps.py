@@ -50,10 +50,16 @@ class Stepper:
             weights |= {(gates, each): np.hstack([gate.kernels[each] for gate in gates]) for each in gates[0].kernels}
         return weights
 
+    @property
+    def batch_thresholds(self) -> set[int]:
+        """The numbers of rows from which `run` takes another way."""
+        return {LOOP_FROM_ROWS} if self.lstm else set()
+
     def run(self, sequence: tf.Tensor, states: States, weights: Weights) -> dict[Formula, tf.Tensor]:
         """Run the cell over a sequence.
 
         For each result's formula, a matrix with the rows of the first step, then those of the second, and so on.
+        It may hold the last step alone, if no other is read.
         """
         loop = partial(self._in_a_loop, sequence, states, weights)
         if self.lstm:
@@ -108,31 +114,42 @@ class Stepper:
 
     def _steps(self, block: tf.Tensor, size: int, states: States, weights: Weights) -> tuple[States, list[tf.Tensor]]:
         """`block` holds the inputs of `size` steps. They need no state, so they take one product together."""
-        projected = {
-            gates: tf.split(tf.nn.bias_add(_product(block, weights[gates, self._input]), weights[gates, None]), size)
-            for gates in self._groups
-            if self._input in gates[0].kernels
-        }
+        projected = {gates: tf.split(each, size) for gates, each in self._projected(block, weights).items()}
         history = []
         for step, step_input in enumerate(tf.split(block, size)):
-            values: dict[Formula, tf.Tensor] = dict([(self._input, step_input), *states.items()])
-            for part in self._parts:
-                if isinstance(part, Pointwise):
-                    operands = (each if isinstance(each, np.ndarray) else values[each] for each in part.operands)
-                    values[part] = POINTWISE[part.op](*operands)
-                elif isinstance(part, Linear) and part not in values:
-                    gates = next(each for each in self._groups if part in each)
-                    terms = [
-                        _product(values[each], weights[gates, each]) for each in part.kernels if each is not self._input
-                    ]
-                    if gates in projected:
-                        total = reduce(tf.add, terms, projected[gates][step])
-                    else:
-                        total = tf.nn.bias_add(reduce(tf.add, terms), weights[gates, None])
-                    values |= zip(gates, tf.split(total, len(gates), 1) if len(gates) > 1 else [total], strict=True)
+            values = self._step(step_input, {gates: each[step] for gates, each in projected.items()}, states, weights)
             states = {state: values[self._updates[state]] for state in states}
             history.append(values)
         return states, [tf.concat([values[each] for values in history], 0) for each in self._wanted]
+
+    def _projected(self, inputs: tf.Tensor, weights: Weights) -> dict[Gates, tf.Tensor]:
+        """What the inputs and the bias add to the gates."""
+        return {
+            gates: tf.nn.bias_add(_product(inputs, weights[gates, self._input]), weights[gates, None])
+            for gates in self._groups
+            if self._input in gates[0].kernels
+        }
+
+    def _step(
+        self, step_input: tf.Tensor, projected: Mapping[Gates, tf.Tensor], states: States, weights: Weights
+    ) -> dict[Formula, tf.Tensor]:
+        """The value of every formula in one step."""
+        values: dict[Formula, tf.Tensor] = dict([(self._input, step_input), *states.items()])
+        for part in self._parts:
+            if isinstance(part, Pointwise):
+                operands = (each if isinstance(each, np.ndarray) else values[each] for each in part.operands)
+                values[part] = POINTWISE[part.op](*operands)
+            elif isinstance(part, Linear) and part not in values:
+                gates = next(each for each in self._groups if part in each)
+                terms = [
+                    _product(values[each], weights[gates, each]) for each in part.kernels if each is not self._input
+                ]
+                if gates in projected:
+                    total = reduce(tf.add, terms, projected[gates])
+                else:
+                    total = tf.nn.bias_add(reduce(tf.add, terms), weights[gates, None])
+                values |= zip(gates, tf.split(total, len(gates), 1) if len(gates) > 1 else [total], strict=True)
+        return values
 
 
 def _product(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
