@@ -1,6 +1,7 @@
 """Every pass, in the order in which they run."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from tfserve_export.config.schema import OptimizeSection
@@ -18,7 +19,7 @@ from tfserve_export.passes.exact.lrn import ExpandLrn
 from tfserve_export.passes.exact.narrow import PairPixels
 from tfserve_export.passes.exact.pooling import PoolAfterProjection
 from tfserve_export.passes.exact.products import flatten_products
-from tfserve_export.passes.exact.recurrent import RewriteRecurrentLoops
+from tfserve_export.passes.exact.recurrent import RewriteRecurrentLoops, RewriteRecurrentLoopsForLiteRt
 from tfserve_export.passes.exact.simplify import fold_constants, remove_idle_ops, remove_neutral_ops
 from tfserve_export.passes.exact.spectral import ConvolveSpectrally
 from tfserve_export.passes.exact.strides import SubsampleEarly
@@ -33,6 +34,7 @@ from tfserve_export.passes.repair.misfusion import avoid_wrong_fusions
 from tfserve_export.passes.repair.portable import clear_local_attrs, state_dct_method
 from tfserve_export.passes.repair.precision import compute_in_float32
 from tfserve_export.passes.repair.retired import replace_retired
+from tfserve_export.passes.repair.reversal import ReverseByGathering
 from tfserve_export.passes.repair.updates import without_updates
 
 # These write the forms that TensorFlow's kernels like, or branch on the batch size.
@@ -40,6 +42,8 @@ _FOR_TENSORFLOW_ALONE = {
     "avoid wrong fusions",
     *(rule.name for rule in (UnfuseDenseLayers, RestateGelu, FuseResiduals, ConvolveSpectrally, ConvolveInTiles)),
 }
+_LOOP_OVER_THE_FRONT = Pass("loop over the front", "repair", loop_over_the_front, has_fallback=True)
+_LOOP_OVER_ROWS = Pass("loop over rows", "repair", loop_over_rows)
 
 
 def first_repairs() -> list[Pass]:
@@ -77,9 +81,9 @@ def passes_for(
         Pass.of(PairPixels),
         Pass("avoid wrong fusions", "repair", avoid_wrong_fusions),
         Pass("edit shapes", "repair", partial(edit_shapes, example=example), has_fallback=True),
-        Pass("loop over the front", "repair", loop_over_the_front, has_fallback=True),
+        _LOOP_OVER_THE_FRONT,
         Pass.of(RewriteRecurrentLoops),  # after the passes that follow rows
-        Pass("loop over rows", "repair", loop_over_rows),
+        _LOOP_OVER_ROWS,
         Pass.of(UnfuseDenseLayers, needs_float32=True),
         # These come last, since they move the batch axis or merge it with another.
         Pass.of(RearrangeAttention),
@@ -108,7 +112,16 @@ def passes_for(
 
 def for_litert(passes: Sequence[Pass]) -> list[Pass]:
     """Those that suit LiteRT. Its converter stores weights in fewer bits by itself."""
-    return [each for each in passes if each.kind != "lossy" and each.name not in _FOR_TENSORFLOW_ALONE]
+    instead = {
+        RewriteRecurrentLoops.name: [Pass.of(RewriteRecurrentLoopsForLiteRt)],
+        _LOOP_OVER_THE_FRONT.name: [replace(_LOOP_OVER_THE_FRONT, apply=partial(loop_over_the_front, for_litert=True))],
+        _LOOP_OVER_ROWS.name: [
+            Pass.of(ReverseByGathering),
+            replace(_LOOP_OVER_ROWS, apply=partial(loop_over_rows, for_litert=True)),
+        ],
+    }
+    suitable = [each for each in passes if each.kind != "lossy" and each.name not in _FOR_TENSORFLOW_ALONE]
+    return [own for each in suitable for own in instead.get(each.name, [each])]
 
 
 def _is_wanted(each: Pass, optimize: OptimizeSection, *, must_loop: bool) -> bool:
