@@ -17,6 +17,7 @@ from pathlib import Path
 import tensorflow as tf
 
 from tfserve_export.artefacts.base import Artefact
+from tfserve_export.artefacts.litert.sample import write_litert_reply
 from tfserve_export.artefacts.manifest import write_manifest
 from tfserve_export.artefacts.savedmodel.artefact import SavedModelArtefact
 from tfserve_export.config.schema import AcceptSection, Config
@@ -78,6 +79,7 @@ def run(config: Config, progress: Progress = quietly, *, model: object = None, t
             with store.staging() as staged, served.live(weights=config.verify.against_live) as live:
                 build = partial(_build, plan, folder=staged, live=live, is_trial=bool(trial_dir), progress=progress)
                 proved = runtimes.added_to(build(artefact, beside=kept), build, artefact, staged)
+                write_litert_reply(staged)
                 signatures = proved.servable.signatures
                 if config.serving.files:
                     findings = [*findings, batching_finding(signatures, config.serving)]

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from tfserve_export.artefacts.savedmodel.load import LoadedModel
+from tfserve_export.artefacts.base import LoadedArtefact
 from tfserve_export.artefacts.savedmodel.read import REEXPORT, chosen, read_saved_model
 from tfserve_export.artefacts.savedmodel.warmup import recorded_requests
-from tfserve_export.core import layout
+from tfserve_export.artefacts.served import load_as_served
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.runner import Runner
 from tfserve_export.core.tensors import Batch, cycled
@@ -32,21 +32,19 @@ class Timing:
 
 
 def bench(
-    path: Path, key: str, batch_sizes: list[int], seconds: float, samples: Path | None, progress: Callable[[str], None]
+    folder: Path,
+    key: str,
+    batch_sizes: list[int],
+    seconds: float,
+    samples: Path | None,
+    progress: Callable[[str], None],
 ) -> list[Timing]:
-    saved = read_saved_model(layout.version_folder(path))
-    signature = chosen(saved.signatures, key)
-    if not all(port.shape is None or port.has_free_batch for port in signature.inputs.values()):
-        raise InputError(f"{key} has no free batch axis, so there are no batch sizes to compare. {REEXPORT}")
-    if samples:
-        reader, most = RecordReader(signature.inputs, signature.keys), max(batch_sizes)
-        given = stacked(first_samples(reader, samples, most, most)[0])
-    else:
-        given = recorded_requests(saved.folder).get(key, {})
+    """Time the file of a version that a server would run."""
     timings = []
-    with LoadedModel(saved) as model:
+    with load_as_served(folder) as model:
+        given = _given_rows(model, key, samples, max(batch_sizes))
         try:
-            rows = model.try_out(key, saved.graph, given).inputs
+            rows = model.try_out(key, read_saved_model(folder).graph, given).inputs
             for size in batch_sizes:
                 progress(f"Timing batches of {size}")
                 timings.append(measure(model.runner(key), rows, batch_size=size, seconds=seconds))
@@ -56,6 +54,17 @@ def bench(
             )
             raise InputError(f"{key} does not run: {cause}. {remedy}") from cause
     return timings
+
+
+def _given_rows(model: LoadedArtefact, key: str, samples: Path | None, most: int) -> Batch:
+    """The user's samples, else the version's warm-up rows. Empty where rows have to be made up."""
+    signature = chosen(model.signatures, key)
+    if not all(port.shape is None or port.has_free_batch for port in signature.inputs.values()):
+        raise InputError(f"{key} has no free batch axis, so there are no batch sizes to compare. {REEXPORT}")
+    if samples:
+        return stacked(first_samples(RecordReader(signature.inputs, signature.keys), samples, most, most)[0])
+    recorded = recorded_requests(model.folder).get(key, {})
+    return {alias: values for alias, values in recorded.items() if alias in signature.inputs}
 
 
 def measure(run: Runner, rows: Batch, *, batch_size: int, seconds: float) -> Timing:

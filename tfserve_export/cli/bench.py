@@ -3,7 +3,8 @@
 from dataclasses import asdict
 
 from tfserve_export.cli.options import parser_for, positive
-from tfserve_export.cli.terminal import aligned, progress, say, show_json
+from tfserve_export.cli.terminal import aligned, progress, say, short, show_json
+from tfserve_export.core import layout
 from tfserve_export.core.paths import local_path
 from tfserve_export.core.tensors import DEFAULT_SIGNATURE
 
@@ -23,12 +24,14 @@ def main(arguments: list[str]) -> int:
     )
     parser.add_argument("--signature", default=DEFAULT_SIGNATURE)
     options = parser.parse_args(arguments)
+    folder = layout.version_folder(local_path(options.model))
+    file = layout.served_file(folder)
     with progress() as show_stage:
         from tfserve_export.artefacts.bench import bench
 
         samples = options.samples and local_path(options.samples)
         timings = bench(
-            local_path(options.model),
+            folder,
             key=options.signature,
             batch_sizes=options.batch_sizes,
             seconds=options.seconds,
@@ -36,7 +39,7 @@ def main(arguments: list[str]) -> int:
             progress=show_stage,
         )
     if options.json:
-        show_json([asdict(timing) for timing in timings])
+        show_json([asdict(timing) | {"file": file} for timing in timings])
         return 0
     header = "batch", "p50 ms", "p90 ms", "p99 ms", "rows/s", "runs"
     rows = []
@@ -44,4 +47,5 @@ def main(arguments: list[str]) -> int:
         latencies = (f"{ms:.2f}" for ms in (timing.p50_ms, timing.p90_ms, timing.p99_ms))
         rows.append((timing.batch_size, *latencies, f"{timing.rows_per_second:,.0f}", timing.runs))
     say("\n".join(aligned([header, *rows])))
+    say(f"Timed {short(folder / file)}.")
     return 0

@@ -51,7 +51,8 @@ def main(arguments: list[str]) -> int:
         return _replay(_predictor(path, options), layout.version_folder(path), as_json=options.json)
 
     from tfserve_export.artefacts.manifest import stored_description
-    from tfserve_export.artefacts.savedmodel.read import chosen, read_saved_model
+    from tfserve_export.artefacts.savedmodel.read import chosen
+    from tfserve_export.artefacts.served import served_signatures
     from tfserve_export.predict.answer import Answerer
     from tfserve_export.predict.on_ray import answers_from_ray
 
@@ -59,7 +60,7 @@ def main(arguments: list[str]) -> int:
     folder = layout.version_folder(path) if path.exists() or not options.url else None
     description = stored_description(folder) if folder else None
     if options.ray and folder:
-        signature = chosen(read_saved_model(folder).signatures, options.signature)
+        signature = chosen(served_signatures(folder), options.signature)
     else:
         predictor = _predictor(folder if folder and not options.url else path, options)
         signature = predictor.signature

@@ -6,6 +6,7 @@ from tfserve_export.cli.terminal import say, section, short, show_json
 from tfserve_export.core.errors import InputError
 from tfserve_export.releases import store_at
 from tfserve_export.releases.history import promote
+from tfserve_export.serving.needs import flags_of_store
 from tfserve_export.serving.server_files import serving_commands, serving_notes
 
 
@@ -22,7 +23,8 @@ def main(arguments: list[str]) -> int:
         raise InputError("Name the version that gets the label, or pass --remove to take the label away.")
     base = base_place(options.base)
     server = running_server(options, base)
-    done = promote(store_at(base), options.version, options.label, options.base_path, server=server)
+    store = store_at(base)
+    done = promote(store, options.version, options.label, options.base_path, server=server)
     if options.json:
         show_json(done)
     elif done.version is None:
@@ -32,5 +34,6 @@ def main(arguments: list[str]) -> int:
         say(f"{done.label} is version {done.version} of {base.name}{before}.", "bold green")
         say(f"A server that polls {short(done.config_file)} loads every version, so prune old ones.")
         notes = [f"# {note}" for note in serving_notes(base)]
-        section("Unless the server polls it already", notes + serving_commands(base, None, done.base_path))
+        commands = serving_commands(base, None, done.base_path, needed=flags_of_store(store))
+        section("Unless the server polls it already", notes + commands)
     return 0

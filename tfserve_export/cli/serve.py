@@ -18,6 +18,7 @@ from tfserve_export.releases import store_at
 from tfserve_export.releases.labels import ModelConfigFile, chosen_by
 from tfserve_export.serving.limits import MAX_REQUEST_ROWS, RequestLimits
 from tfserve_export.serving.loading import USUAL_LOADING, Loading, why_incomplete
+from tfserve_export.serving.needs import flags_of_store
 from tfserve_export.serving.server_files import GRPC_PORT, REST_PORT, SERVER, curl_command, model_flags
 
 _SECONDS_TO_FINISH = 5  # for requests under way, after a signal to stop
@@ -74,7 +75,8 @@ def _whole(text: str) -> int:
 
 def _become_server(server: str, base: Path, options: argparse.Namespace, loading: Loading) -> None:
     say(f"Starting {server}. Unlike the preview, it listens on every address of this machine.", stderr=True)
-    config = ModelConfigFile.read(store_at(base))
+    store = store_at(base)
+    config = ModelConfigFile.read(store)
     if Path(config.model.base_path) != base:
         raise InputError(f"{config.file} has the base_path {config.model.base_path}, not {base}. Correct it.")
     versions = layout.versions(base)
@@ -83,7 +85,7 @@ def _become_server(server: str, base: Path, options: argparse.Namespace, loading
         if problem:
             say(f"Version {number} cannot load, and holds up the start. {problem}", stderr=True)
     flags = [f"--rest_api_port={options.port}", f"--port={options.grpc_port or GRPC_PORT}"]
-    flags += model_flags(base.name, str(base), labelled=config.exists, loading=loading)
+    flags += model_flags(base.name, str(base), labelled=config.exists, needed=flags_of_store(store), loading=loading)
     if options.batching:
         flags.append("--enable_batching=true")
     os.execv(server, [server, *flags])

@@ -14,6 +14,7 @@ from tfserve_export.core.tensors import Spec
 from tfserve_export.releases import store_at
 from tfserve_export.releases.labels import ModelConfigFile
 from tfserve_export.releases.store import VersionStore
+from tfserve_export.serving.needs import flags_of_store
 from tfserve_export.serving.server_files import curl_command, serving_commands, serving_notes
 
 
@@ -53,7 +54,7 @@ def _next_steps(export: Export, version: Place, store: VersionStore) -> Iterator
             configured_path = config.model.base_path
     yield "# Serve it"
     yield from (f"# {note}" for note in serving_notes(store.place))
-    yield from serving_commands(store.place, target["version"], configured_path)
+    yield from serving_commands(store.place, target["version"], configured_path, needed=flags_of_store(store))
     if isinstance(path, Path) and (path / layout.SAMPLE_REQUEST).is_file():
         yield from ("# Ask it", curl_command(path, export.name))
     if isinstance(path, Path) and target["platform"] == "vertex":

@@ -17,6 +17,7 @@ MANIFEST = EXTRAS / "manifest.json"
 WARMUP = EXTRAS / "tf_serving_warmup_requests"
 SAMPLE_REQUEST = EXTRAS / "sample_request.json"
 SAMPLE_REPLY = EXTRAS / "sample_reply.json"
+LITERT_REPLY = EXTRAS / "sample_reply_litert.json"
 MODEL_CONFIG = "models.config"  # beside the versions, where it holds their labels
 CONTAINER_BASE = "/models/model"  # whatever the model is called, so that its name is never part of a path
 
@@ -49,6 +50,24 @@ def versions_among(files: Iterable[str]) -> dict[int, str]:
 
 def graph_file(folder: Path) -> Path | None:
     return next((folder / name for name in GRAPH_FILES if (folder / name).is_file()), None)
+
+
+def served_file(folder: Path) -> str:
+    """The name of the file that answers a version's requests, on a server that is started as we print it."""
+    if (folder / LITERT).is_file():
+        return LITERT.name
+    graph = graph_file(folder)
+    return graph.name if graph else GRAPH_FILES[0]
+
+
+def arrival_order(name: str) -> int:
+    """Sorts the files of a version for a copy, and in reverse for deletion.
+
+    A server loads a folder as soon as it finds a graph or, if it prefers that, the LiteRT file. So those come last.
+    """
+    if name in GRAPH_FILES:
+        return 2
+    return 1 if name == LITERT.name else 0
 
 
 def version_folder(path: Path) -> Path:

@@ -11,11 +11,11 @@ from pathlib import Path
 
 from tfserve_export.core import layout
 from tfserve_export.core.errors import InputError
+from tfserve_export.serving.needs import flags_of_folder
 from tfserve_export.serving.server_files import SERVER, image_tag, model_flags
 
 PORT = 8080
 _SERVED_AS = "model"  # inside the container, whatever the model is called
-_ARGUMENTS = [f"--rest_api_port={PORT}", *model_flags(_SERVED_AS, "$(AIP_STORAGE_URI)", labelled=False)]
 _BUCKET = re.compile(r"[a-z0-9][a-z0-9._-]{1,220}[a-z0-9]")
 _MAX_BUCKET_PART = 63  # between dots
 _MAX_DISPLAY_NAME = 128
@@ -95,7 +95,7 @@ class DeploymentPlan:
     def files(self) -> list[Path]:
         """saved_model.pb comes last: a server that finds it loads whatever else is there."""
         files = filter(Path.is_file, self.folder.rglob("*"))
-        return sorted(files, key=lambda file: (file.name in layout.GRAPH_FILES, file))
+        return sorted(files, key=lambda file: (layout.arrival_order(file.name), file))
 
     @cached_property
     def base(self) -> str:
@@ -122,11 +122,16 @@ class DeploymentPlan:
         return self.own_image or f"{repository}/tensorflow-serving:{image_tag(self.server_version)}"
 
     @property
+    def arguments(self) -> list[str]:
+        flags = model_flags(_SERVED_AS, "$(AIP_STORAGE_URI)", labelled=False, needed=flags_of_folder(self.folder))
+        return [f"--rest_api_port={PORT}", *flags]
+
+    @property
     def container(self) -> dict[str, object]:
         return {
             "image_uri": self.image,
             "command": [f"/usr/bin/{SERVER}"],
-            "args": _ARGUMENTS,
+            "args": self.arguments,
             "ports": [{"container_port": PORT}],
             "predict_route": f"/v1/models/{_SERVED_AS}:predict",
             "health_route": f"/v1/models/{_SERVED_AS}",
@@ -164,7 +169,7 @@ class DeploymentPlan:
             f"--artifact-uri={self.artifact_uri}",
             f"--container-image-uri={self.image}",
             f"--container-command=/usr/bin/{SERVER}",
-            f"--container-args={','.join(_ARGUMENTS)}",
+            f"--container-args={','.join(self.arguments)}",
             f"--container-ports={PORT}",
             f"--container-predict-route={self.container['predict_route']}",
             f"--container-health-route={self.container['health_route']}",

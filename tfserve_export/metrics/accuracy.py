@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tfserve_export.artefacts.base import LoadedArtefact
 from tfserve_export.artefacts.manifest import stored_description
-from tfserve_export.artefacts.savedmodel.load import LoadedModel
+from tfserve_export.artefacts.served import load_as_served
 from tfserve_export.config.heads import LabelsSection
 from tfserve_export.config.schema import VerifySection
 from tfserve_export.core import layout
@@ -202,7 +202,7 @@ def _against_live(new: Score, description: Description, verify: VerifySection, b
     if not versions:
         return ok("live", "no version is live yet")
     number, remedy = max(versions), "To publish it anyway, raise verify.max_drop or set verify.against_live=false."
-    with LoadedModel.load(versions[number]) as live:
+    with load_as_served(versions[number]) as live:
         try:
             if DEFAULT_SIGNATURE not in live.signatures:
                 raise InputError(f"it has no {DEFAULT_SIGNATURE}.")

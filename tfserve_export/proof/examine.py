@@ -21,6 +21,7 @@ from tfserve_export.core.tolerance import Tolerance
 from tfserve_export.data.records import RecordReader, first_samples, stacked
 from tfserve_export.graph.examples import ROWS
 from tfserve_export.proof.behaviour import behaviour
+from tfserve_export.proof.both_files import with_litert_findings
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,8 @@ def check(path: Path, target: TargetSection, samples: Path | None = None) -> dic
                 varies_with_the_batch=description.varies_with_the_batch,
             ) as examined:
                 findings = examined.findings
+                if (folder / layout.LITERT).is_file():
+                    findings = with_litert_findings(findings, folder, examined.model, requests)
         except InputError as cause:
             if samples:
                 raise

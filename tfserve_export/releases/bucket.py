@@ -90,6 +90,7 @@ class BucketStore(VersionStore):
                 sizes = self.sizes(versions[number])
                 if not weights or number != highest:
                     sizes = {name: size for name, size in sizes.items() if not name.startswith("variables/")}
+                    sizes.pop(layout.LITERT.name, None)
                 self._objects.download(_remote(versions[number]), sizes, Path(folder, str(number)))
             yield Path(folder)
 
@@ -196,11 +197,10 @@ class BucketStore(VersionStore):
         require_claim()
         self._check_policy(number)
         with ThreadPoolExecutor(_COPIES_AT_ONCE) as pool:  # a server sees the folder from its first file on
-            list(pool.map(copy, [name for name in names if name not in layout.GRAPH_FILES]))
+            list(pool.map(copy, [name for name in names if not layout.arrival_order(name)]))
         require_claim()  # a slow copy can outlast the lock
-        for name in layout.GRAPH_FILES:
-            if name in names:
-                copy(name)
+        for name in sorted(filter(layout.arrival_order, names), key=layout.arrival_order):
+            copy(name)
         self._objects.delete(self._claims / str(number))
 
     def _clear_abandoned(self) -> None:
@@ -233,8 +233,8 @@ class BucketStore(VersionStore):
         self._objects.delete(self._claims / str(number))
 
     def _delete_files(self, folder: Url) -> None:
-        """The graph goes first."""
-        for name in sorted(self._objects.sizes(folder), key=lambda name: name not in layout.GRAPH_FILES):
+        """What a server would load goes first."""
+        for name in sorted(self._objects.sizes(folder), key=layout.arrival_order, reverse=True):
             self._objects.delete(folder / name)
 
     def _delete_folder(self, folder: Url) -> None:

@@ -9,6 +9,7 @@ from tfserve_export.config.schema import Config
 from tfserve_export.config.validate import KINDS
 from tfserve_export.core import layout
 from tfserve_export.core.errors import ExportError, InputError
+from tfserve_export.core.tensors import DEFAULT_SIGNATURE
 from tfserve_export.releases.compatibility import Change, changes
 from tfserve_export.releases.contract import Contract
 from tfserve_export.releases.drift import Drift, drift
@@ -69,7 +70,12 @@ def difference(old: Path, new: Path, samples: Path | None, *, runs: bool) -> Dif
             notes.append(f"Answers were not compared: {cause}")
     else:
         notes.append("Answers and the values of weights were not compared, since the models were not loaded.")
-    found = changes(before, after)
+    if runs and any((each / layout.LITERT).is_file() for each in (old, new)):
+        notes.append(
+            f"Answers come from the old version's {layout.served_file(old)} and the new one's "
+            f"{layout.served_file(new)}. Weights are those of the SavedModels."
+        )
+    found = [*changes(before, after), *_of_the_served_file(old, new)]
     return Difference(
         breaking=any(each.breaking for each in found),
         changes=found,
@@ -79,6 +85,15 @@ def difference(old: Path, new: Path, samples: Path | None, *, runs: bool) -> Dif
         drift=drifted,
         notes=notes,
     )
+
+
+def _of_the_served_file(old: Path, new: Path) -> Iterator[Change]:
+    """No client of a server breaks, since it serves the SavedModel where there is no LiteRT file."""
+    had, has = ((each / layout.LITERT).is_file() for each in (old, new))
+    if has and not had:
+        yield Change(DEFAULT_SIGNATURE, f"{layout.LITERT} is new, and a server that prefers it runs it", breaking=False)
+    elif had and not has:
+        yield Change(DEFAULT_SIGNATURE, f"{layout.LITERT} is gone, so every server runs the SavedModel", breaking=False)
 
 
 def _settings(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[Setting]:

@@ -19,7 +19,7 @@ from tfserve_export.data.records import Record, RecordReader, in_batches, sound_
 from tfserve_export.releases.contract import Contract
 
 if TYPE_CHECKING:
-    from tfserve_export.artefacts.savedmodel.load import LoadedModel
+    from tfserve_export.artefacts.base import LoadedArtefact
 
 _BATCH = 32
 _UNRANKED = "/unranked"  # after the alias of ranked scores, names all of them by class
@@ -80,13 +80,15 @@ class Tally:
 
 def drift(old: Path, new: Path, before: Contract, after: Contract, samples: Path | None) -> Drift:
     """Of serving_default. Without `samples`, on the requests that are stored with the versions."""
-    from tfserve_export.artefacts.savedmodel.load import LoadedModel
+    from tfserve_export.artefacts.served import load_as_served
 
     if not all(DEFAULT_SIGNATURE in each.signatures for each in (before, after)):
         raise InputError(f"both versions need a signature called {DEFAULT_SIGNATURE}.")
     tallies, count, classes = _tallies(before, after), 0, []
     order = _order_of_classes(before, after)
-    with LoadedModel.load(old) as one, LoadedModel.load(new) as other:
+    with load_as_served(old) as one, load_as_served(new) as other:
+        _require_ports_of(before, one, "old")
+        _require_ports_of(after, other, "new")
         pairs = (
             zip(_replies(one, before, samples, "old"), _replies(other, after, samples, "new"), strict=True)
             if samples
@@ -103,6 +105,15 @@ def drift(old: Path, new: Path, before: Contract, after: Contract, samples: Path
         raise InputError("neither version stores a request that both take. Give examples with --samples.")
     origin = str(samples) if samples else "the stored requests"
     return Drift(count, origin, sum(classes) if len(classes) == count else None, [each.result() for each in tallies])
+
+
+def _require_ports_of(contract: Contract, model: "LoadedArtefact", which: str) -> None:
+    """The contract is the SavedModel's, which a LiteRT file from elsewhere may not keep."""
+    stated, found = contract.signatures[DEFAULT_SIGNATURE], model.signatures.get(DEFAULT_SIGNATURE)
+    if not found or found.inputs.keys() != stated.inputs.keys() or found.outputs.keys() != stated.outputs.keys():
+        raise InputError(
+            f"the {which} version's {layout.LITERT} has other ports than its SavedModel. `check` says what to do."
+        )
 
 
 def _tallies(before: Contract, after: Contract) -> list[Tally]:
@@ -133,7 +144,7 @@ def _comparable(tally: Tally, first: Batch, second: Batch, order: list[int] | No
     return best_of_either(old, new, max(first[tally.old].size, second[tally.new].size))
 
 
-def _reply(model: "LoadedModel", request: Batch) -> Batch:
+def _reply(model: "LoadedArtefact", request: Batch) -> Batch:
     return model.run(request) | {alias + _UNRANKED: each for alias, each in model.unranked(request).items()}
 
 
@@ -161,7 +172,7 @@ def _best_classes(before: Contract, first: Batch, after: Contract, second: Batch
     return best(answers[0], first), best(answers[1], second)
 
 
-def _replies(model: "LoadedModel", contract: Contract, samples: Path, which: str) -> Iterator[Batch]:
+def _replies(model: "LoadedArtefact", contract: Contract, samples: Path, which: str) -> Iterator[Batch]:
     """Each version reads the samples in its own way, so files can be compared across a renamed input."""
     signature = model.signatures[DEFAULT_SIGNATURE]
     config = contract.manifest.config if contract.manifest else None
@@ -177,7 +188,7 @@ def _replies(model: "LoadedModel", contract: Contract, samples: Path, which: str
         raise InputError(f"--samples, for the {which} version: {cause}") from cause
 
 
-def _answered(model: "LoadedModel", records: list[Record]) -> list[Batch]:
+def _answered(model: "LoadedArtefact", records: list[Record]) -> list[Batch]:
     try:
         reply = _reply(model, stacked(records))
     except RequestError as cause:
@@ -192,7 +203,7 @@ def _answered(model: "LoadedModel", records: list[Record]) -> list[Batch]:
     return [each for record in records for each in _answered(model, [record])]
 
 
-def _stored_replies(one: "LoadedModel", other: "LoadedModel") -> Iterator[tuple[Batch, Batch]]:
+def _stored_replies(one: "LoadedArtefact", other: "LoadedArtefact") -> Iterator[tuple[Batch, Batch]]:
     """To each distinct row of the versions' warm-up and sample requests that both take."""
     seen = set()
     for row in (*_stored_rows(one), *_stored_rows(other)):
@@ -203,7 +214,7 @@ def _stored_replies(one: "LoadedModel", other: "LoadedModel") -> Iterator[tuple[
                 yield _reply(one, row), _reply(other, row)
 
 
-def _stored_rows(model: "LoadedModel") -> list[Batch]:
+def _stored_rows(model: "LoadedArtefact") -> list[Batch]:
     from tfserve_export.artefacts.savedmodel.warmup import recorded_requests
 
     recorded = recorded_requests(model.folder).get(DEFAULT_SIGNATURE)
@@ -214,5 +225,5 @@ def _stored_rows(model: "LoadedModel") -> list[Batch]:
     return [stacked([record]) for record in records if not record.problem]
 
 
-def _takes(model: "LoadedModel", row: Batch) -> bool:
+def _takes(model: "LoadedArtefact", row: Batch) -> bool:
     return model.signatures[DEFAULT_SIGNATURE].inputs.keys() == row.keys()

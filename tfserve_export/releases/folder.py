@@ -108,7 +108,7 @@ class FolderStore(VersionStore):
         except OSError as cause:
             if cause.errno not in (errno.ENOSPC, errno.EDQUOT):
                 raise
-            for name in layout.GRAPH_FILES:  # there is no room even for a new name
+            for name in (*layout.GRAPH_FILES, layout.LITERT.name):  # there is no room even for a new name
                 (folder / name).unlink(missing_ok=True)
         shutil.rmtree(folder)
 

@@ -14,7 +14,7 @@ from tfserve_export.releases.store import VersionStore
 
 _SHARD = re.compile(r"variables/variables\.data-\d+-of-(?P<count>\d+)")
 _INDEX = f"{layout.VARIABLES.as_posix()}.index"
-_MODEL_FILES = (*layout.GRAPH_FILES, "fingerprint.pb", "model.tflite")
+_MODEL_FILES = (*layout.GRAPH_FILES, "fingerprint.pb", layout.LITERT.name)
 _MODEL_FOLDERS = ("variables/", "assets/")
 _GONE = "it has just been removed"
 
@@ -53,12 +53,14 @@ def folder_fault(folder: Path) -> str | None:
     # Warm-up records of the user's own are no damage, as long as they can be read.
     published_warmup = recorded_files(content).get(layout.WARMUP.as_posix())
     has_other_warmup = warmup.is_file() and FileRecord.of(warmup) != published_warmup
-    if record and not has_other_warmup:
+    has_other_litert = (folder / layout.LITERT).is_file() and layout.LITERT.name not in record
+    if record and not has_other_warmup and not has_other_litert:
         return None
 
-    from tfserve_export.releases.unrecorded import model_fault, warmup_fault  # imports TensorFlow
+    from tfserve_export.releases.unrecorded import litert_fault, model_fault, warmup_fault  # imports TensorFlow
 
-    return warmup_fault(folder) if record else model_fault(folder) or warmup_fault(folder)
+    fault = None if record else model_fault(folder)
+    return fault or litert_fault(folder) or warmup_fault(folder)
 
 
 def is_part_of_a_model(sizes: dict[str, int]) -> bool:

@@ -1,5 +1,6 @@
 """Damage in files that no manifest has a checksum for, found by reading them as a server would. Nothing is run."""
 
+import warnings
 from pathlib import Path
 
 import tensorflow as tf
@@ -30,6 +31,18 @@ def model_fault(folder: Path) -> str | None:
         if has_variables and meta.saver_def.restore_op_name and not has_index:
             return f"it has no {layout.VARIABLES.as_posix()}.index"
     return _weights_fault(folder) if has_index else None
+
+
+def litert_fault(folder: Path) -> str | None:
+    """Its tensors are not allocated, which would fail for the Flex ops that a server has and we lack."""
+    if not (folder / layout.LITERT).is_file():
+        return None
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of its deprecation
+            tf.lite.Interpreter(model_content=(folder / layout.LITERT).read_bytes())
+    except ValueError:
+        return f"{layout.LITERT} is damaged"
+    return None
 
 
 def warmup_fault(folder: Path) -> str | None:

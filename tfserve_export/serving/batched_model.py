@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tfserve_export.artefacts.savedmodel.load import LoadedModel
-from tfserve_export.artefacts.savedmodel.read import SavedModel
+from tfserve_export.artefacts.base import LoadedArtefact
 from tfserve_export.config.schema import ServingSection
 from tfserve_export.core.tensors import DEFAULT_SIGNATURE, Batch, joined, take
 from tfserve_export.data.codec import RequestError
@@ -22,12 +21,12 @@ class _OpenBatch:
     outputs: Future[Batch] = field(default_factory=Future)
 
 
-class BatchedModel(LoadedModel):
+class BatchedModel(LoadedArtefact):
     """The thread of a batch's first request waits for others to join, and then runs them all."""
 
-    def __init__(self, saved: SavedModel, serving: ServingSection, stopping: threading.Event) -> None:
-        super().__init__(saved)
-        self._serving, self._stopping = serving, stopping
+    def __init__(self, model: LoadedArtefact, serving: ServingSection, stopping: threading.Event) -> None:
+        self.folder, self.signatures, self.signature_defs = model.folder, model.signatures, model.signature_defs
+        self._model, self._serving, self._stopping = model, serving, stopping
         self._open: dict[tuple[str, ...], _OpenBatch] = {}
         self._joining = threading.Lock()
 
@@ -49,6 +48,9 @@ class BatchedModel(LoadedModel):
                 batch.outputs.set_exception(failure)
         return take(batch.outputs.result(), slice(start, start + rows))
 
+    def close(self) -> None:
+        self._model.close()
+
     def _wait_and_close(self, queue: tuple[str, ...], batch: _OpenBatch) -> None:
         batch.full.wait(self._serving.batch_timeout_micros / 1_000_000)
         while not batch.rows and not self._stopping.is_set():  # the server never runs a batch of no rows
@@ -61,7 +63,7 @@ class BatchedModel(LoadedModel):
         for alias in batch.requests[0]:
             if len({request[alias].shape[1:] for request in batch.requests}) > 1:
                 raise RequestError(f"The requests in a batch differ in the shape of {alias}.", "FAILED_PRECONDITION")
-        outputs = super().run(joined(batch.requests), key, only)
+        outputs = self._model.run(joined(batch.requests), key, only)
         for alias, values in outputs.items():
             if values.shape[:1] != (batch.rows,):
                 raise RequestError(f"Batching needs one row of {alias} for each row of input.", "FAILED_PRECONDITION")

@@ -17,8 +17,8 @@ from tensorflow_serving.apis.model_pb2 import ModelSpec
 from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServiceStub
 
 from tfserve_export.artefacts.savedmodel import api
-from tfserve_export.artefacts.savedmodel.load import LoadedModel
 from tfserve_export.artefacts.savedmodel.read import chosen, read_signatures
+from tfserve_export.artefacts.served import load_as_served
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.runner import SignatureRunner
 from tfserve_export.core.tensors import Batch, take
@@ -82,7 +82,7 @@ def _error_text(reply: requests.Response) -> str:
 
 class Local:
     def __init__(self, path: Path, key: str) -> None:
-        self._model, self._key = LoadedModel.load(path), key
+        self._model, self._key = load_as_served(path), key
         self.signature = chosen(self._model.signatures, key)
 
     def __call__(self, batch: Batch) -> Batch:

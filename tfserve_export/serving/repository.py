@@ -11,9 +11,9 @@ from tensorflow_serving.apis.get_model_metadata_pb2 import GetModelMetadataRespo
 from tensorflow_serving.apis.get_model_status_pb2 import GetModelStatusResponse
 from tensorflow_serving.config.model_server_config_pb2 import ModelConfig
 
-from tfserve_export.artefacts.savedmodel.load import LoadedModel
-from tfserve_export.artefacts.savedmodel.read import read_saved_model
+from tfserve_export.artefacts.base import LoadedArtefact
 from tfserve_export.artefacts.savedmodel.warmup import replay_warmup
+from tfserve_export.artefacts.served import load_as_served
 from tfserve_export.config.schema import ServingSection
 from tfserve_export.core import layout
 from tfserve_export.core.errors import ExportError, InputError
@@ -30,7 +30,7 @@ _NO_BATCHING = ServingSection()
 @dataclass(frozen=True)
 class Served:
     version: int
-    model: LoadedModel
+    model: LoadedArtefact
 
 
 @dataclass
@@ -187,21 +187,23 @@ class Repository:
             if load.called_off.wait(self._loading.retry_seconds):
                 return
 
-    def _warmed_up(self, folder: Path) -> LoadedModel:
+    def _warmed_up(self, folder: Path) -> LoadedArtefact:
         problem = why_incomplete(folder)
         if problem:
             raise RequestError(problem, "NOT_FOUND")
-        saved = read_saved_model(folder)
-        model = BatchedModel(saved, self._serving, self._stop) if self._serving.batching else LoadedModel(saved)
+        model = load_as_served(folder)
+        if self._serving.batching:
+            model = BatchedModel(model, self._serving, self._stop)
         replay_warmup(model)
         return model
 
-    def _finish(self, load: _Load, model: LoadedModel) -> None:
+    def _finish(self, load: _Load, model: LoadedArtefact) -> None:
         with self._changing:
             if not load.called_off.is_set():
                 self._served = self._served | {load.number: Served(load.number, model)}
                 self._set_state(load.number, "AVAILABLE")
-                self._log(f"Serving version {load.number} of {self.name}.")
+                file = f" from {layout.LITERT}" if (load.folder / layout.LITERT).is_file() else ""
+                self._log(f"Serving version {load.number} of {self.name}{file}.")
 
     def _give_up(self, load: _Load, cause: Exception) -> None:
         code = cause.code if isinstance(cause, RequestError) else "UNKNOWN"

@@ -10,8 +10,8 @@ import grpc
 from tensorflow_serving.apis import model_service_pb2_grpc, prediction_service_pb2_grpc
 from tensorflow_serving.apis.predict_pb2 import PredictRequest
 
+from tfserve_export.artefacts.base import LoadedArtefact
 from tfserve_export.artefacts.savedmodel import api
-from tfserve_export.artefacts.savedmodel.load import LoadedModel
 from tfserve_export.core.errors import InputError
 from tfserve_export.data.codec import RequestError
 from tfserve_export.serving.limits import TOO_LARGE, RequestLimits
@@ -63,7 +63,7 @@ class _Service(prediction_service_pb2_grpc.PredictionServiceServicer, model_serv
         with _as_status(context):
             return self._repository.status(request.model_spec.name, _version(request.model_spec))
 
-    def _infer(self, call: Callable[[LoadedModel, Any], Any], request: Any, context: grpc.ServicerContext) -> Any:
+    def _infer(self, call: Callable[[LoadedArtefact, Any], Any], request: Any, context: grpc.ServicerContext) -> Any:
         with _as_status(context):
             served = self._served(request.model_spec)
             _require_within(self._limits, request)

@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from urllib.parse import quote
 
@@ -18,6 +18,7 @@ from tfserve_export.core.paths import Place, Url
 from tfserve_export.core.tensors import Signature
 from tfserve_export.serving.batching import batching_parameters, unbatchable_ports
 from tfserve_export.serving.loading import USUAL_LOADING, WHILE_DOWNLOADING, Loading
+from tfserve_export.serving.needs import flags_of_folder
 
 REST_PORT, GRPC_PORT = 8501, 8500
 SERVER = "tensorflow_model_server"
@@ -30,18 +31,24 @@ def image_tag(server_version: str | None) -> str:
     return server_release(server_version)
 
 
-def model_flags(name: str, base_path: str, *, labelled: bool, loading: Loading = USUAL_LOADING) -> list[str]:
+def model_flags(
+    name: str, base_path: str, *, labelled: bool, needed: Sequence[str], loading: Loading = USUAL_LOADING
+) -> list[str]:
+    """`needed` are the flags that the versions need, from `needs`."""
     if not labelled:
-        return [f"--model_name={name}", f"--model_base_path={base_path}", *loading.flags()]
+        return [f"--model_name={name}", f"--model_base_path={base_path}", *loading.flags(), *needed]
     return [
         f"--model_config_file={base_path}/{layout.MODEL_CONFIG}",
         f"--model_config_file_poll_wait_seconds={CONFIG_POLL_SECONDS}",
         "--allow_version_labels_for_unavailable_models=true",  # as all are, at the start
         *loading.flags(),
+        *needed,
     ]
 
 
-def serving_commands(base: Place, server_version: str | None, configured_path: str | None = None) -> list[str]:
+def serving_commands(
+    base: Place, server_version: str | None, configured_path: str | None = None, *, needed: Sequence[str]
+) -> list[str]:
     """The commands that serve a model.
 
     `configured_path` is the base_path in the model config file, where the model has one.
@@ -60,7 +67,8 @@ def serving_commands(base: Place, server_version: str | None, configured_path: s
         mounts = ["--mount", mount.getvalue()]
     docker = ["docker", "run", "--rm", "-p", f"{REST_PORT}:{REST_PORT}", *mounts, "--entrypoint", SERVER]
     server = [f"tensorflow/serving:{image_tag(server_version)}", f"--rest_api_port={REST_PORT}"]
-    return [*before, shlex.join([*docker, *server, *model_flags(name, base_path, labelled=labelled, loading=loading)])]
+    flags = model_flags(name, base_path, labelled=labelled, needed=needed, loading=loading)
+    return [*before, shlex.join([*docker, *server, *flags])]
 
 
 def copy_commands(bucket: Url, copy: Path) -> list[str]:
@@ -121,6 +129,7 @@ def write_server_files(
         f"--rest_api_port={REST_PORT}",
         f"--model_config_file={inside}/models.config",
         *USUAL_LOADING.flags(),
+        *flags_of_folder(folder),
     ]
     files = {"models.config": text_format.MessageToString(models)}
     if serving.batching and not unbatchable_ports(signatures):

@@ -20,7 +20,11 @@ _TIED_PIXELS = 0.001
 
 def write_sample(folder: Path, request: Batch, reply: Batch) -> None:
     (folder / layout.SAMPLE_REQUEST).write_bytes(codec.dumps(write_request(request)) + b"\n")
-    (folder / layout.SAMPLE_REPLY).write_bytes(codec.dumps(write_predict(reply, by_row=True)) + b"\n")
+    write_reply(folder / layout.SAMPLE_REPLY, reply)
+
+
+def write_reply(file: Path, reply: Batch) -> None:
+    file.write_bytes(codec.dumps(write_predict(reply, by_row=True)) + b"\n")
 
 
 def read_sample_request(folder: Path) -> dict[str, Any]:
@@ -28,13 +32,26 @@ def read_sample_request(folder: Path) -> dict[str, Any]:
 
 
 def judge_reply(folder: Path, predictions: Any) -> Finding:
-    """Whether a server's `predictions` for the sample request are those that the export gave."""
-    expected = _columns(_read(folder / layout.SAMPLE_REPLY)["predictions"])
+    """Whether a server's `predictions` for the sample request are those that the export gave.
+
+    A version with a LiteRT file has two right replies, since the server's flags choose which file answers.
+    """
     manifest = read_manifest(folder)
     verify = manifest.config["verify"] if manifest else {}
     tolerance = Tolerance(**{key: verify[key] for key in ("atol", "rtol") if key in verify})
+    in_bfloat16 = bool(manifest and manifest.description.in_bfloat16)
+    verdict = _against(folder / layout.SAMPLE_REPLY, predictions, tolerance, is_coarse=in_bfloat16)
+    if verdict.level == "ok" or not (folder / layout.LITERT_REPLY).is_file():
+        return verdict
+    in_int8 = bool(manifest and manifest.config["optimize"]["weights"] == "int8")
+    return _against(folder / layout.LITERT_REPLY, predictions, tolerance, is_coarse=in_int8)
+
+
+def _against(file: Path, predictions: Any, tolerance: Tolerance, *, is_coarse: bool) -> Finding:
+    """A model that `is_coarse` computes in bfloat16 or int8."""
+    expected = _columns(_read(file)["predictions"])
     floats = {alias: values for alias, values in expected.items() if is_float(values)}
-    if manifest and manifest.description.in_bfloat16 and floats:
+    if is_coarse and floats:
         # Another CPU rounds differently, which can also reorder classes.
         expected, tolerance = floats, Tolerance(atol=tolerance.atol, rtol=BFLOAT16_SHARE)
     try:
