@@ -1,5 +1,7 @@
 """Have TensorFlow's converter turn a network into LiteRT files, in a process of its own."""
 
+import math
+from tfserve_export.graph.freeze import freeze, read_tables_whole
 import json
 import logging
 import pickle
@@ -28,13 +30,21 @@ def converted(servable: Servable, types: Sequence[str], calibration: Sequence[Ba
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         (folder / "model").mkdir()
-        write_saved_model(servable, folder / "model", constants=True, collections=False)
+        write_saved_model(_frozen(servable), folder / "model", constants=False, collections=False)
         (folder / "rows.pickle").write_bytes(pickle.dumps(list(calibration)))
         _run_converter(folder, types)
         if (folder / "refusal.json").exists():
             refusal = json.loads((folder / "refusal.json").read_bytes())
             raise CheckFailed([_refused(servable.network, refusal["missing_ops"], refusal["message"])])
         return [(folder / f"{each}.tflite").read_bytes() for each in types]
+
+
+def _frozen(servable: Servable) -> Servable:
+    """The converter would keep variables as such, and XNNPACK packs only constant weights ahead of time."""
+    network = servable.network.copy()
+    read_tables_whole(network)
+    freeze(network, budget=math.inf)
+    return Servable(network, servable.signatures)
 
 
 def _run_converter(folder: Path, types: Sequence[str]) -> None:

@@ -1,5 +1,6 @@
 """Write a SavedModel with one flat graph, which loads on old servers and can carry any method name."""
 
+from tfserve_export.graph.freeze import freeze
 import json
 import shutil
 from collections import Counter
@@ -40,7 +41,8 @@ def write_saved_model(servable: Servable, folder: Path, *, constants: bool, coll
     paste(network, SETUP, setup.nodes.values(), partial(in_scope, SETUP))
     network.functions |= setup.functions
     if constants:
-        _freeze(network)
+        has_fused_ops = bool(network.of_type("BiasAdd"))
+        freeze(network, budget=CONSTANT_BUDGET_BYTES, is_wanted=lambda w: not (has_fused_ops and _slows_a_fused_op(w)))
 
     saved = SavedModel(saved_model_schema_version=1)
     meta = saved.meta_graphs.add()
@@ -68,33 +70,6 @@ def signature_def(signature: Signature) -> SignatureDef:
         inputs={alias: _tensor_info(port) for alias, port in signature.inputs.items()},
         outputs={alias: _tensor_info(port) for alias, port in signature.outputs.items()},
     )
-
-
-def _freeze(network: Network) -> None:
-    """Turn into constants the small weights that are only ever read whole."""
-    consumers, handles = network.consumers(), network.of_type("VarHandleOp")
-    uses = Counter(map(resource_name, handles))
-    held_once = [node for node in handles if uses[resource_name(node)] == 1 and resource_name(node) in network.weights]
-    weights = {node.name: network.weights[resource_name(node)] for node in held_once}
-    budget, has_fused_ops = CONSTANT_BUDGET_BYTES, bool(network.of_type("BiasAdd"))
-    for handle in (network[name] for name in sorted(weights, key=lambda name: weights[name].nbytes)):
-        value, carriers = weights[handle.name], [handle]
-        if value.nbytes > budget or (has_fused_ops and _slows_a_fused_op(value)):
-            continue
-        for carrier in carriers:
-            carriers += [
-                node
-                for node in consumers[carrier.name]
-                if node.op in ("Identity", "Enter") and node.input[0] == f"{carrier.name}:0"
-            ]
-        users = [node for carrier in carriers for node in consumers[carrier.name] if node not in carriers]
-        if all(node.op == "ReadVariableOp" for node in users):
-            budget -= value.nbytes
-            network.put_const(handle.name, network.weights.pop(resource_name(handle)))
-            for node in carriers[1:]:
-                network.edit(node.name).attr["T"].CopyFrom(handle.attr["dtype"])
-            for node in users:
-                network.put(node.name, "Identity", node.input[0], T=handle.attr["dtype"])
 
 
 def _slows_a_fused_op(constant: np.ndarray) -> bool:
