@@ -1,5 +1,7 @@
 """Every pass, in the order in which they run."""
 
+from tfserve_export.passes.exact.masks import MaskByArithmetic
+from tfserve_export.passes.exact.singly import run_rows_singly
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -121,7 +123,8 @@ def for_litert(passes: Sequence[Pass]) -> list[Pass]:
         ],
     }
     suitable = [each for each in passes if each.kind != "lossy" and each.name not in _FOR_TENSORFLOW_ALONE]
-    return [own for each in suitable for own in instead.get(each.name, [each])]
+    last = [Pass.of(MaskByArithmetic), Pass("run rows singly", "exact", run_rows_singly)]
+    return [own for each in suitable for own in instead.get(each.name, [each])] + last
 
 
 def _is_wanted(each: Pass, optimize: OptimizeSection, *, must_loop: bool) -> bool:
