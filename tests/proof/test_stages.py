@@ -44,7 +44,7 @@ class Matrix(Artefact):
     def __init__(self, factor):
         self._factor = factor
 
-    def suitable_passes(self, passes):
+    def suitable_passes(self, passes, optimize):
         return [each for each in passes if each.kind == "repair"]
 
     def write(self, servable, folder):

@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef
 
+from tfserve_export.config.schema import OptimizeSection
 from tfserve_export.core.findings import Finding
 from tfserve_export.core.runner import SignatureRunner
 from tfserve_export.core.tensors import DEFAULT_SIGNATURE, Batch, Signature
@@ -97,7 +98,7 @@ class Artefact(ABC):
     checked_values: str  # those that `wrongly_stored` reads
     rounding: str | None  # a type that the runtime rounds to in a way of its own, which no reference can follow
 
-    def suitable_passes(self, passes: Sequence[Pass]) -> list[Pass]:
+    def suitable_passes(self, passes: Sequence[Pass], optimize: OptimizeSection) -> list[Pass]:
         """The passes to run for this format, from those that the recipe asks for."""
         return list(passes)
 

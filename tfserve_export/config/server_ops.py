@@ -14,14 +14,14 @@ _NEWER_TEXT_OPS = frozenset({"TFText>RoundRobinTrim", "TFText>RoundRobinGenerate
 _OUR_TENSORFLOW = "2.22"  # it has no server yet, but recipes name it
 
 
-def _series(text: str) -> tuple[int, ...]:
+def series(text: str) -> tuple[int, ...]:
     return tuple(int(part) for part in text.split(".")[:2])
 
 
 def known_server(version: str) -> str:
     """Raises ValueError unless `version` is near enough to a release for `server_release` to choose one."""
-    if not re.fullmatch(r"\d+\.\d+(\.\d+)?", version) or _series(version) not in map(
-        _series, (*RELEASES, _OUR_TENSORFLOW)
+    if not re.fullmatch(r"\d+\.\d+(\.\d+)?", version) or series(version) not in map(
+        series, (*RELEASES, _OUR_TENSORFLOW)
     ):
         raise ValueError(
             f"expected a release of TensorFlow Serving from 2.15 on, up to {DEFAULT_RELEASE}, "
@@ -34,7 +34,7 @@ def server_release(version: str | None) -> str:
     """The release of that name, or else the last one of its series or of an earlier series."""
     if version is None or version in RELEASES:
         return version or DEFAULT_RELEASE
-    return [release for release in RELEASES if _series(release) <= _series(version)][-1]
+    return [release for release in RELEASES if series(release) <= series(version)][-1]
 
 
 def is_released(version: str) -> bool:
@@ -42,15 +42,15 @@ def is_released(version: str) -> bool:
 
 
 def decodes_webp(version: str | None) -> bool:
-    return _series(server_release(version)) >= _series(WEBP_SINCE)
+    return series(server_release(version)) >= series(WEBP_SINCE)
 
 
 def missing_text_ops(version: str | None) -> frozenset[str]:
-    return _NEWER_TEXT_OPS if _series(server_release(version)) < _series(_NEWER_TEXT_SINCE) else frozenset()
+    return _NEWER_TEXT_OPS if series(server_release(version)) < series(_NEWER_TEXT_SINCE) else frozenset()
 
 
 @cache
 def op_table(release: str) -> dict[str, list[str]]:
     """Op name to attribute names, from the newest table that is no newer than `release`."""
-    tables = {_series(file.stem): file for file in Path(__file__).with_name("op_tables").glob("*.json")}
-    return json.loads(tables[max(series for series in tables if series <= _series(release))].read_bytes())
+    tables = {series(file.stem): file for file in Path(__file__).with_name("op_tables").glob("*.json")}
+    return json.loads(tables[max(each for each in tables if each <= series(release))].read_bytes())

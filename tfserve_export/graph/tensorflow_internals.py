@@ -1,4 +1,7 @@
-"""Every use of a private TensorFlow API, so that a new release of TensorFlow has one file to be checked against."""
+"""Every use of a private TensorFlow API, so that a new release of TensorFlow has one file to be checked against.
+
+The one exception is a program of its own, artefacts/litert/converter_process.py.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager

@@ -1,7 +1,5 @@
 """Every pass, in the order in which they run."""
 
-from tfserve_export.passes.exact.masks import MaskByArithmetic
-from tfserve_export.passes.exact.singly import run_rows_singly
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -18,11 +16,13 @@ from tfserve_export.passes.exact.affine import FoldAffine, FoldAffineForward
 from tfserve_export.passes.exact.attention import RearrangeAttention
 from tfserve_export.passes.exact.fusion import AbsorbPadding, FuseResiduals, RestateGelu, UnfuseDenseLayers
 from tfserve_export.passes.exact.lrn import ExpandLrn
+from tfserve_export.passes.exact.masks import MaskByArithmetic
 from tfserve_export.passes.exact.narrow import PairPixels
 from tfserve_export.passes.exact.pooling import PoolAfterProjection
 from tfserve_export.passes.exact.products import flatten_products
 from tfserve_export.passes.exact.recurrent import RewriteRecurrentLoops, RewriteRecurrentLoopsForLiteRt
 from tfserve_export.passes.exact.simplify import fold_constants, remove_idle_ops, remove_neutral_ops
+from tfserve_export.passes.exact.singly import run_rows_singly
 from tfserve_export.passes.exact.spectral import ConvolveSpectrally
 from tfserve_export.passes.exact.strides import SubsampleEarly
 from tfserve_export.passes.exact.winograd import ConvolveInTiles
@@ -42,8 +42,10 @@ from tfserve_export.passes.repair.updates import without_updates
 # These write the forms that TensorFlow's kernels like, or branch on the batch size.
 _FOR_TENSORFLOW_ALONE = {
     "avoid wrong fusions",
+    RewriteRecurrentLoops.name,
     *(rule.name for rule in (UnfuseDenseLayers, RestateGelu, FuseResiduals, ConvolveSpectrally, ConvolveInTiles)),
 }
+_FOR_LITERT_ALONE = Pass.of(MaskByArithmetic), Pass("run rows singly", "exact", run_rows_singly)
 _LOOP_OVER_THE_FRONT = Pass("loop over the front", "repair", loop_over_the_front, has_fallback=True)
 _LOOP_OVER_ROWS = Pass("loop over rows", "repair", loop_over_rows)
 
@@ -105,25 +107,25 @@ def passes_for(
         passes.append(Pass(f"store weights as {optimize.weights}", "lossy", store, statement=statement))
     if optimize.compute == "bfloat16":
         passes.append(Pass("compute in bfloat16", "lossy", bfloat16.compute_in_bfloat16, statement=bfloat16.statement))
-    exact = [each.name for each in passes if each.kind == "exact"]
+    exact = [each.name for each in (*passes, *_FOR_LITERT_ALONE) if each.kind == "exact"]
     unknown = [name for name in optimize.skip if name not in exact]
     if unknown:
         raise InputError(f"optimize.skip: {listing(unknown)} is no exact pass. Those are: {', '.join(exact)}.")
     return [each for each in passes if _is_wanted(each, optimize, must_loop=must_loop)]
 
 
-def for_litert(passes: Sequence[Pass]) -> list[Pass]:
+def for_litert(passes: Sequence[Pass], optimize: OptimizeSection) -> list[Pass]:
     """Those that suit LiteRT. Its converter stores weights in fewer bits by itself."""
     instead = {
-        RewriteRecurrentLoops.name: [Pass.of(RewriteRecurrentLoopsForLiteRt)],
         _LOOP_OVER_THE_FRONT.name: [replace(_LOOP_OVER_THE_FRONT, apply=partial(loop_over_the_front, for_litert=True))],
         _LOOP_OVER_ROWS.name: [
+            Pass.of(RewriteRecurrentLoopsForLiteRt),  # even with optimize=none, as Keras's own loop does not convert
             Pass.of(ReverseByGathering),
             replace(_LOOP_OVER_ROWS, apply=partial(loop_over_rows, for_litert=True)),
         ],
     }
     suitable = [each for each in passes if each.kind != "lossy" and each.name not in _FOR_TENSORFLOW_ALONE]
-    last = [Pass.of(MaskByArithmetic), Pass("run rows singly", "exact", run_rows_singly)]
+    last = [each for each in _FOR_LITERT_ALONE if _is_wanted(each, optimize, must_loop=False)]
     return [own for each in suitable for own in instead.get(each.name, [each])] + last
 
 

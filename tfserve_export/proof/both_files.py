@@ -20,12 +20,17 @@ from tfserve_export.proof.behaviour import behaviour
 
 
 def with_litert_findings(
-    on_saved_model: list[Finding], folder: Path, saved_model: LoadedArtefact | None, requests: dict[str, Batch]
+    on_saved_model: list[Finding],
+    folder: Path,
+    saved_model: LoadedArtefact | None,
+    requests: dict[str, Batch],
+    *,
+    server: str | None,
 ) -> list[Finding]:
     """The findings on both files, each with its file's name. `saved_model` is None if that does not load."""
     graph_file = layout.graph_file(folder)
     assert graph_file
-    on_litert = _on_litert(folder, saved_model, requests)
+    on_litert = _on_litert(LiteRtArtefact(server).open(folder), folder, saved_model, requests)
     return [*_named(graph_file.name, on_saved_model), *_named(layout.LITERT.name, on_litert)]
 
 
@@ -33,8 +38,9 @@ def _named(file: str, findings: list[Finding]) -> list[Finding]:
     return [each if file in each.message else replace(each, message=f"{file}: {each.message}") for each in findings]
 
 
-def _on_litert(folder: Path, saved_model: LoadedArtefact | None, requests: dict[str, Batch]) -> list[Finding]:
-    opened = LiteRtArtefact().open(folder)
+def _on_litert(
+    opened: Opened, folder: Path, saved_model: LoadedArtefact | None, requests: dict[str, Batch]
+) -> list[Finding]:
     if opened.model is None:
         return opened.findings
     with opened.model as model:

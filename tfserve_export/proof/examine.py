@@ -50,7 +50,7 @@ def check(path: Path, target: TargetSection, samples: Path | None = None) -> dic
             ) as examined:
                 findings = examined.findings
                 if (folder / layout.LITERT).is_file():
-                    findings = with_litert_findings(findings, folder, examined.model, requests)
+                    findings = with_litert_findings(findings, folder, examined.model, requests, server=target.version)
         except InputError as cause:
             if samples:
                 raise

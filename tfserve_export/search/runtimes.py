@@ -69,7 +69,8 @@ class Runtimes:
                 self.litert.erase(folder)
                 return _kept_on_tensorflow(proved, f"{outcome}, and has to be {MIN_GAIN}x.")
             checks.append(ok("runtime", f"{outcome}, so the version holds {layout.LITERT}"))
-        return replace(proved, checks=checks, metrics=lite.metrics)  # those of the file that the server prefers
+        # The metrics are those of the file that the server prefers.
+        return replace(_with_notes_of(lite, proved), checks=checks, metrics=lite.metrics)
 
     def _race(self, saved_model: Artefact, litert: Artefact, folder: Path) -> tuple[float, str]:
         """How many times faster LiteRT is, and that in words. Each batch size counts the same."""
@@ -91,7 +92,7 @@ def _litert(plan: Plan, kept: Sequence[Candidate]) -> LiteRtArtefact:
     if methods or others:
         raise OpenQuestions([_on_lost_signatures(methods, others)])
     rounding = None if optimize.weights == "float32" else optimize.weights
-    return LiteRtArtefact(rounding, samples if rounding == "int8" else ())
+    return LiteRtArtefact(plan.config.target.version, rounding, calibration=samples if rounding == "int8" else ())
 
 
 def _on_lost_signatures(methods: list[str], others: list[str]) -> Question:
@@ -120,6 +121,13 @@ def _on_litert(findings: Sequence[Finding], proved: Proved) -> list[Finding]:
     """The verdict and whatever else is new, each with the name of the file that it is about."""
     new = (each for each in findings if each.check == "parity" or each not in proved.checks)
     return [replace(each, message=f"{layout.LITERT}: {each.message}") for each in new]
+
+
+def _with_notes_of(lite: Proved, proved: Proved) -> Proved:
+    network = proved.servable.network
+    own = (note for note in lite.servable.network.optimizations if note not in network.optimizations)
+    notes = [*network.optimizations, *(f"{layout.LITERT}: {note}" for note in own)]
+    return replace(proved, servable=replace(proved.servable, network=replace(network, optimizations=notes)))
 
 
 def _kept_on_tensorflow(proved: Proved, reason: str) -> Proved:

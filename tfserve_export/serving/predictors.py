@@ -16,6 +16,7 @@ from tensorflow_serving.apis.get_model_metadata_pb2 import GetModelMetadataReque
 from tensorflow_serving.apis.model_pb2 import ModelSpec
 from tensorflow_serving.apis.prediction_service_pb2_grpc import PredictionServiceStub
 
+from tfserve_export.artefacts.litert.load import REFUSAL
 from tfserve_export.artefacts.savedmodel import api
 from tfserve_export.artefacts.savedmodel.read import chosen, read_signatures
 from tfserve_export.artefacts.served import load_as_served
@@ -175,7 +176,7 @@ class _Rest:
         if reply.ok:
             return codec.parse_object(reply.content)
         text = _error_text(reply)
-        if reply.status_code in (400, 413):
+        if reply.status_code in (400, 413) or text.startswith(REFUSAL):  # LiteRT's comes as a 500
             raise RequestError(text)
         answered = f"{self._url} answered {reply.status_code}: {text.rstrip('.')}."
         if reply.status_code in _BUSY_STATUSES:
@@ -211,7 +212,8 @@ class _Grpc:
             return call(request, timeout=_TIMEOUT_SECONDS)
         except grpc.RpcError as cause:
             code, text = cause.code().name, cause.details() or ""
-            if code in _FAULTS_OF_THE_ROWS or (code == "RESOURCE_EXHAUSTED" and _TOO_LARGE.search(text)):
+            is_too_large = code == "RESOURCE_EXHAUSTED" and _TOO_LARGE.search(text)
+            if code in _FAULTS_OF_THE_ROWS or is_too_large or text.startswith(REFUSAL):
                 raise RequestError(text) from cause
             if code == "UNAVAILABLE" and re.search("failed to connect|resol", text):  # gRPC's own words
                 raise InputError(

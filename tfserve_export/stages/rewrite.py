@@ -29,7 +29,7 @@ def chosen_passes(plan: Plan, artefact: Artefact) -> PassManager:
     front = plan.interface.request.front
     if isinstance(front, Pixels):
         network = front.with_known_size(network)
-    return PassManager(artefact.suitable_passes(asked_for), network)
+    return PassManager(artefact.suitable_passes(asked_for, config.optimize), network)
 
 
 def candidate_for(plan: Plan, faithful: Network, lossy: Sequence[Pass], evidence: Evidence) -> Candidate:

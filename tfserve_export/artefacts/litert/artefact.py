@@ -9,10 +9,11 @@ from tfserve_export.artefacts.litert.convert import converted
 from tfserve_export.artefacts.litert.guards import guarded
 from tfserve_export.artefacts.litert.load import LiteRtModel
 from tfserve_export.artefacts.litert.obstacles import obstacles
-from tfserve_export.artefacts.litert.rules import litert_rules
+from tfserve_export.artefacts.litert.rules import litert_rules, release_rules
 from tfserve_export.artefacts.litert.signatures import with_signature
 from tfserve_export.artefacts.litert.stored import wrongly_stored
 from tfserve_export.artefacts.savedmodel.read import read_saved_model
+from tfserve_export.config.schema import OptimizeSection
 from tfserve_export.core import layout
 from tfserve_export.core.errors import CheckFailed
 from tfserve_export.core.tensors import DEFAULT_SIGNATURE, Batch
@@ -28,12 +29,13 @@ class LiteRtArtefact(Artefact):
     suspects = "LiteRT's converter or its kernels"
     checked_values = "every table that it looks up"
 
+    server: str | None = None  # target.version
     rounding: str | None = None  # float16 or int8
     calibration: Sequence[Batch] = ()  # for int8: requests of one row
     _unrounded: bytes = field(default=b"", init=False, repr=False)
 
-    def suitable_passes(self, passes: Sequence[Pass]) -> list[Pass]:
-        return for_litert(passes)
+    def suitable_passes(self, passes: Sequence[Pass], optimize: OptimizeSection) -> list[Pass]:
+        return for_litert(passes, optimize)
 
     def write(self, servable: Servable, folder: Path) -> None:
         faults = obstacles(servable)
@@ -60,7 +62,9 @@ class LiteRtArtefact(Artefact):
             model = LiteRtModel(folder)
         except CheckFailed as failure:
             return Opened(failure.findings, None, saved.graph)
-        return Opened(litert_rules(model, saved.signatures), model, saved.graph)
+        return Opened(
+            release_rules(model.content, self.server) + litert_rules(model, saved.signatures), model, saved.graph
+        )
 
     def wrongly_stored(self, servable: Servable, folder: Path) -> list[str]:
         return wrongly_stored(servable.network, self._unrounded or (folder / layout.LITERT).read_bytes())

@@ -1,15 +1,15 @@
 """Have TensorFlow's converter turn a network into LiteRT files, in a process of its own."""
 
-import math
-from tfserve_export.graph.freeze import freeze, read_tables_whole
 import json
 import logging
+import math
 import pickle
-import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
 
 from tfserve_export.artefacts.base import Servable
 from tfserve_export.artefacts.litert.obstacles import STAY_ON_TENSORFLOW, missing_ops
@@ -17,6 +17,7 @@ from tfserve_export.artefacts.savedmodel.write import write_saved_model
 from tfserve_export.core.errors import CheckFailed
 from tfserve_export.core.findings import Finding, error
 from tfserve_export.core.tensors import Batch
+from tfserve_export.graph.freeze import freeze, read_tables_whole
 from tfserve_export.graph.network import Network
 
 log = logging.getLogger(__name__)
@@ -27,12 +28,12 @@ _LONGEST_REASON = 300
 
 def converted(servable: Servable, types: Sequence[str], calibration: Sequence[Batch]) -> list[bytes]:
     """A file for each type of weights. Raises CheckFailed, and leaves nothing behind, where the converter fails."""
-    with tempfile.TemporaryDirectory() as name:
+    with tempfile.TemporaryDirectory() as name, _started_converter(Path(name), types) as converter:
         folder = Path(name)
         (folder / "model").mkdir()
         write_saved_model(_frozen(servable), folder / "model", constants=False, collections=False)
         (folder / "rows.pickle").write_bytes(pickle.dumps(list(calibration)))
-        _run_converter(folder, types)
+        _let_it_run(converter)
         if (folder / "refusal.json").exists():
             refusal = json.loads((folder / "refusal.json").read_bytes())
             raise CheckFailed([_refused(servable.network, refusal["missing_ops"], refusal["message"])])
@@ -47,18 +48,28 @@ def _frozen(servable: Servable) -> Servable:
     return Servable(network, servable.signatures)
 
 
-def _run_converter(folder: Path, types: Sequence[str]) -> None:
+@contextmanager
+def _started_converter(folder: Path, types: Sequence[str]) -> Iterator[Popen]:
+    """It imports TensorFlow while the model is written. Whatever it leaves, such as a core dump, is in `folder`."""
     command = [sys.executable, "-P", str(PROGRAM), str(folder), *types]
+    with Popen(command, stdin=PIPE, stdout=DEVNULL, stderr=PIPE, cwd=folder) as converter:
+        try:
+            yield converter
+        finally:
+            converter.kill()
+
+
+def _let_it_run(converter: Popen) -> None:
     try:
-        # Whatever it writes besides, such as a core dump, goes with the folder.
-        ended = subprocess.run(command, capture_output=True, cwd=folder, timeout=TIMEOUT_SECONDS, check=False)
-    except subprocess.TimeoutExpired:
+        _, complaints = converter.communicate(timeout=TIMEOUT_SECONDS)
+    except TimeoutExpired:
         what = f"had not finished after {TIMEOUT_SECONDS} seconds"
     else:
-        if not ended.returncode:
+        code = converter.returncode
+        if not code:
             return
-        log.info("The converter's last words: %s", ended.stderr[-2000:].decode(errors="replace"))
-        what = f"crashed with signal {-ended.returncode}" if ended.returncode < 0 else f"exited with {ended.returncode}"
+        log.info("The converter's last words: %s", complaints[-2000:].decode(errors="replace"))
+        what = f"crashed with signal {-code}" if code < 0 else f"exited with {code}"
     raise CheckFailed([error("litert.converter-crashed", f"TensorFlow's converter {what}.", STAY_ON_TENSORFLOW)])
 
 

@@ -2,19 +2,23 @@
 
 python converter_process.py FOLDER float32 [float16 | int8]
 
-It reads FOLDER/model and, for int8, FOLDER/rows.pickle. It writes FOLDER/TYPE.tflite, or FOLDER/refusal.json.
+Once its standard input ends, it reads FOLDER/model and, for int8, FOLDER/rows.pickle.
+It writes FOLDER/TYPE.tflite, or FOLDER/refusal.json.
 """
 
 import json
+import os
 import pickle
 import sys
 from pathlib import Path
 
 import tensorflow as tf
+from tensorflow.lite.python.lite import TFLiteSavedModelConverterV2
 
 
 def converted(folder: Path, weights: str) -> bytes:
-    converter = tf.lite.TFLiteConverter.from_saved_model(str(folder / "model"))
+    # The public from_saved_model returns this one, after it has spent as long again on loading the model.
+    converter = TFLiteSavedModelConverterV2(str(folder / "model"), {"serve"}, ["serving_default"])
     converter.exclude_conversion_metadata = True  # which would take one more copy of the whole file
     if weights != "float32":
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
@@ -43,4 +47,6 @@ def main(folder: Path, types: list[str]) -> None:
 
 
 if __name__ == "__main__":
+    sys.stdin.read()
     main(Path(sys.argv[1]), sys.argv[2:])
+    os._exit(0)  # unloading TensorFlow would take a second

@@ -14,7 +14,9 @@ from google.protobuf.message import DecodeError
 from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef
 
 from tfserve_export.artefacts.base import LoadedArtefact
+from tfserve_export.artefacts.litert.ranked import with_all_scores
 from tfserve_export.artefacts.litert.signatures import server_signatures
+from tfserve_export.artefacts.savedmodel.ranked import Unranked
 from tfserve_export.artefacts.savedmodel.read import read_signatures
 from tfserve_export.artefacts.savedmodel.write import signature_def
 from tfserve_export.core import layout
@@ -24,6 +26,7 @@ from tfserve_export.core.tensors import DEFAULT_SIGNATURE, PREDICT, Batch, Port,
 from tfserve_export.data.codec import RequestError
 
 REEXPORT = "Delete it, or export again with runtime=litert."
+REFUSAL = "Failed to invoke TfLite interpreter"  # all that the server says of a bad request
 _DAMAGE = ValueError, RuntimeError, TypeError, IndexError, struct.error, DecodeError
 _LONGEST_REASON = 300
 
@@ -33,11 +36,11 @@ class LiteRtModel(LoadedArtefact):
 
     def __init__(self, folder: Path, content: bytes | None = None) -> None:
         self.folder = folder
-        self._content = content or (folder / layout.LITERT).read_bytes()
+        self.content = content or (folder / layout.LITERT).read_bytes()
         self._turns = threading.Semaphore(os.cpu_count() or 1)
         try:
-            first = _Interpreter(self._content)
-            stated = server_signatures(self._content)
+            first = _Interpreter(self.content)
+            stated = server_signatures(self.content)
             self.states_its_signature = bool(stated)
             self.signature_defs = {key: first.resolved(each) for key, each in stated.items()}
         except _DAMAGE as cause:
@@ -46,6 +49,7 @@ class LiteRtModel(LoadedArtefact):
         self.signature_defs = self.signature_defs or {DEFAULT_SIGNATURE: first.by_tensor_names()}
         self.signatures = read_signatures(self.signature_defs)
         self._idle = [first]
+        self._rankings: dict[str, tuple[_Interpreter | None, dict[str, Unranked]]] = {}
 
     def run(self, feeds: Mapping[str, np.ndarray], key: str = DEFAULT_SIGNATURE, only: Sequence[str] = ()) -> Batch:
         definition, ports = self.signature_defs[key], self.signatures[key].inputs
@@ -57,18 +61,33 @@ class LiteRtModel(LoadedArtefact):
                 replies = interpreter.run(fed, fetches)
             except (RuntimeError, ValueError) as cause:
                 # That interpreter is dropped, since its messages pile up.
-                raise RequestError(_reason(cause), "INTERNAL") from ValueError(_reason(cause))
+                raise RequestError(f"{REFUSAL}: {_reason(cause)}", "INTERNAL") from ValueError(_reason(cause))
             self._idle.append(interpreter)
             return replies
+
+    def unranked(self, feeds: Mapping[str, np.ndarray], key: str = DEFAULT_SIGNATURE) -> Batch:
+        definition, ports = self.signature_defs[key], self.signatures[key].inputs
+        if key not in self._rankings:
+            content, found = with_all_scores(self.content, {alias: to.name for alias, to in definition.outputs.items()})
+            self._rankings[key] = (_Interpreter(content) if found else None, found)
+        interpreter, sources = self._rankings[key]
+        if interpreter is None:
+            return {}
+        fed = {definition.inputs[alias].name: _typed(each, ports[alias]) for alias, each in feeds.items()}
+        values = interpreter.run(fed, {alias: each.tensor for alias, each in sources.items()})
+        return {
+            alias: each.scores(interpreter.as_floats(each.tensor, values[alias])) for alias, each in sources.items()
+        }
 
     def _take(self) -> "_Interpreter":
         try:
             return self._idle.pop()
         except IndexError:
-            return _Interpreter(self._content)
+            return _Interpreter(self.content)
 
     def close(self) -> None:
         self._idle.clear()
+        self._rankings.clear()
 
 
 class _Interpreter:
@@ -92,7 +111,20 @@ class _Interpreter:
                 self._shapes[name] = values.shape
             self._lite.set_tensor(index, values)
         self._lite.invoke()
-        return {alias: self._lite.get_tensor(self._outputs[name]["index"]) for alias, name in fetches.items()}
+        return {alias: self._output(name) for alias, name in fetches.items()}
+
+    def _output(self, name: str) -> np.ndarray:
+        try:
+            return self._lite.get_tensor(self._outputs[name]["index"])
+        except ValueError:  # an empty tensor may have no buffer to read, and the server does not try to
+            now = _by_name(self._lite.get_output_details())[name]
+            if now["shape"].all():
+                raise
+            return np.empty(now["shape"], object if now["dtype"] == np.bytes_ else now["dtype"])
+
+    def as_floats(self, output: str, values: np.ndarray) -> np.ndarray:
+        scale, zero = self._outputs[output]["quantization"]
+        return (values.astype(np.float32) - zero) * scale if scale else values
 
     def resolved(self, definition: SignatureDef) -> SignatureDef:
         """With the interpreter's own names. The server also tries each without its ":0"."""

@@ -4,23 +4,21 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import flatbuffers
 import numpy as np
 from flatbuffers import flexbuffers
 from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef
 
+from tfserve_export.artefacts.litert.flatbuffer import metadata, packed, unpacked
 from tfserve_export.artefacts.savedmodel.write import signature_def
 from tfserve_export.core.tensors import DEFAULT_SIGNATURE, Port, Signature
 from tfserve_export.graph.tensorflow_internals import litert_schema
 
 METADATA_NAME = b"signature_defs_metadata"
-_FILE_IDENTIFIER = b"TFL3"
 
 
 def with_signature(content: bytes, signature: Signature) -> bytes:
     """The converter's file, with the declared shapes of its inputs, and with the signature for the server."""
-    schema = litert_schema()
-    model = schema.ModelT.InitFromPackedBuf(content)
+    schema, model = litert_schema(), unpacked(content)
     graph, (table,) = model.subgraphs[0], model.signatureDefs
     graph.outputs = list(dict.fromkeys(graph.outputs))  # the server refuses a tensor that is listed twice
     inputs = {each.name.decode(): graph.tensors[each.tensorIndex] for each in table.inputs}
@@ -33,20 +31,16 @@ def with_signature(content: bytes, signature: Signature) -> bytes:
     entry = _flexbuffer_map({DEFAULT_SIGNATURE: signature_def(served).SerializeToString(deterministic=True)})
     model.metadata = [*(model.metadata or []), schema.MetadataT(METADATA_NAME, len(model.buffers))]
     model.buffers.append(schema.BufferT(np.frombuffer(entry, np.uint8)))
-
-    builder = flatbuffers.Builder(len(content) + len(entry) + 2**16)
-    builder.Finish(model.Pack(builder), _FILE_IDENTIFIER)
-    return bytes(builder.Output())
+    return packed(model, len(content))
 
 
 def server_signatures(content: bytes) -> dict[str, SignatureDef]:
     """Those that the server finds. A plain conversion has none."""
-    model = litert_schema().Model.GetRootAs(content)
-    for entry in map(model.Metadata, range(model.MetadataLength())):
-        if entry.Name() == METADATA_NAME:
-            serialized = flexbuffers.GetRoot(model.Buffers(entry.Buffer()).DataAsNumpy().tobytes()).AsMap
-            return {key.AsKey: _parsed(serialized[key.AsKey]) for key in serialized.Keys}
-    return {}
+    entry = metadata(content, METADATA_NAME)
+    if entry is None:
+        return {}
+    serialized = flexbuffers.GetRoot(entry).AsMap
+    return {key.AsKey: _parsed(serialized[key.AsKey]) for key in serialized.Keys}
 
 
 def _parsed(value: flexbuffers.Ref) -> SignatureDef:

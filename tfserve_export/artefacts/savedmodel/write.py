@@ -1,9 +1,7 @@
 """Write a SavedModel with one flat graph, which loads on old servers and can carry any method name."""
 
-from tfserve_export.graph.freeze import freeze
 import json
 import shutil
-from collections import Counter
 from functools import partial
 from pathlib import Path
 
@@ -17,6 +15,7 @@ from tfserve_export.artefacts.base import Servable
 from tfserve_export.core import layout
 from tfserve_export.core.tensors import DEFAULT_SIGNATURE, Port, Signature
 from tfserve_export.graph.execute import new_session
+from tfserve_export.graph.freeze import freeze
 from tfserve_export.graph.graph import Graph
 from tfserve_export.graph.inline import paste
 from tfserve_export.graph.network import SETUP_DONE, Network, resource_name

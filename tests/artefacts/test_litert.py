@@ -1,0 +1,433 @@
+"""The LiteRT file answers as Keras does, on a phone and as the server feeds it, and a wrong one is refused."""
+
+import os
+import subprocess
+import tempfile
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from flatbuffers import flexbuffers
+from keras import layers
+from tensorflow.core.protobuf.meta_graph_pb2 import SignatureDef
+from tensorflow.lite.tools import flatbuffer_utils
+
+import tfserve_export
+from support import ROOT, asked, codes, fails, golden, meta_graph, random, rows, said, save_model, served, v1
+from support.preview import preview
+from tfserve_export import InputError
+from tfserve_export.artefacts.litert import artefact, convert, guards, signatures
+from tfserve_export.artefacts.litert.load import LiteRtModel
+from tfserve_export.data.codec import RequestError
+from tfserve_export.passes.exact import masks, singly
+from tfserve_export.search import runtimes
+from tfserve_export.serving.predictors import connect
+
+LABELS = ["ant", "bee", "cat"]
+TOP_K = "output=top_k", "output.k=3", "output.given=logits", "labels.names=[ant,bee,cat]"
+FLATBUFFERS = os.environ.get("FLATBUFFERS_INCLUDE")
+
+
+def two_inputs():
+    keras.utils.set_random_seed(0)
+    ids, age = keras.Input([4], dtype="int32", name="ids"), keras.Input([1], name="age")
+    words = layers.Flatten()(layers.Embedding(500, 8)(ids))
+    return keras.Model([ids, age], layers.Dense(3)(layers.Dense(64, "relu")(layers.Concatenate()([words, age]))))
+
+
+def request(count):
+    rng = np.random.default_rng(count)
+    return {"ids": rng.integers(0, 500, (count, 4), "int32"), "age": random(count, 1, seed=count)}
+
+
+def assert_as_keras(reply, model, feeds):
+    probabilities = tf.nn.softmax(model([feeds["ids"], feeds["age"].reshape(-1, 1)])).numpy()
+    np.testing.assert_allclose(reply["scores"], -np.sort(-probabilities), atol=1e-5)
+    assert [each[0].decode() for each in reply["classes"]] == [LABELS[each] for each in probabilities.argmax(1)]
+
+
+@pytest.fixture(scope="module")
+def exported(tmp_path_factory):
+    folder, model = tmp_path_factory.mktemp("litert"), two_inputs()
+    model.save(folder / "m.keras")
+    return model, tfserve_export.export(f"source={folder}/m.keras", f"export_dir={folder}", "runtime=litert", *TOP_K)
+
+
+@pytest.fixture
+def in_this_process(monkeypatch):
+    """The same converter, without the seconds that a new process takes to import TensorFlow."""
+    from tfserve_export.artefacts.litert import converter_process
+
+    class Later:
+        returncode = 0
+
+        def __init__(self, command, **_):
+            self.folder, self.types = Path(command[3]), command[4:]
+
+        def communicate(self, timeout):
+            converter_process.main(self.folder, self.types)
+            return b"", b""
+
+        __enter__, __exit__, kill = lambda self: self, lambda *_: None, lambda _: None
+
+    monkeypatch.setattr(convert, "Popen", Later)
+
+
+def linear(build=lambda x: x @ random(3, 3), shape=(None, 3), dtype="float32"):
+    def ports():
+        x = v1.placeholder(dtype, shape)
+        return {"x": x}, {"y": build(x)}
+
+    return f"source={save_model(ports)}"
+
+
+def nothing_was_published():
+    return not any(file.is_file() and not file.name.endswith(".lock") for file in Path("exports").rglob("*"))
+
+
+# What a good file does
+
+
+def test_the_server_gets_keras_own_answers_whatever_the_order_of_batch_sizes(exported):
+    model, export = exported
+    with LiteRtModel(export.path) as lite:
+        for count in (8, 3, 1, 33, 2):
+            assert_as_keras(lite.run(request(count)), model, request(count))
+        flat = request(5) | {"age": random(5)}  # a column may come as a vector
+        assert_as_keras(lite.run(flat), model, flat)
+        assert lite.run(request(0))["scores"].shape == (0, 3)
+    assert_as_keras(served(export.path, **request(3)), model, request(3))
+    assert [each.message.startswith("model.tflite") for each in export.checks if each.code == "parity"] == [False, True]
+
+
+def test_a_phone_finds_the_same_signature(exported):
+    model, export = exported
+    run = tf.lite.Interpreter(str(export.path / "model.tflite")).get_signature_runner("serving_default")
+    assert run.get_input_details()["ids"]["shape_signature"].tolist() == [-1, 4]
+    assert_as_keras(run(**request(6)), model, request(6))
+
+
+def entry_of(export):
+    model = flatbuffer_utils.read_model(str(export.path / "model.tflite"))
+    (entry,) = (each for each in model.metadata if each.name == b"signature_defs_metadata")
+    return model, bytes(model.buffers[entry.buffer].data)
+
+
+def assert_is_the_saved_models(serialized, model, export):
+    found, wanted = SignatureDef.FromString(serialized), meta_graph(export.path).signature_def["serving_default"]
+    graph = model.subgraphs[0]
+    for side in ("inputs", "outputs"):
+        names = [graph.tensors[index].name.decode() for index in getattr(graph, side)]
+        assert sorted(each.name for each in getattr(found, side).values()) == sorted(names)
+        for info in (*getattr(found, side).values(), *getattr(wanted, side).values()):
+            info.name = ""
+    assert found == wanted
+
+
+def test_the_metadata_holds_the_saved_models_signature(exported):
+    model, entry = entry_of(exported[1])
+    assert_is_the_saved_models(
+        bytes(flexbuffers.GetRoot(entry).AsMap["serving_default"].AsStringBytes), model, exported[1]
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not FLATBUFFERS, reason="FLATBUFFERS_INCLUDE does not name FlatBuffers' headers; .ci/run sets it")
+def test_the_servers_own_library_reads_the_metadata(exported):
+    model, entry = entry_of(exported[1])
+    subprocess.run(["g++", "-I", FLATBUFFERS, ROOT / "tests/support/signature_reader.cc", "-o", "read"], check=True)
+    key, value = subprocess.run(["./read"], input=entry, capture_output=True, check=True).stdout.decode().split()
+    assert key == "serving_default"
+    assert_is_the_saved_models(bytes.fromhex(value), model, exported[1])
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        {"ids": np.ones((2, 8), "int32")},
+        {"age": random(3, 1)},
+        {"age": random(2, 2)},
+        {"ids": np.full((2, 4), 500, "int32")},
+    ],
+    ids=["twice the width", "more rows", "a wide column", "an unknown id"],
+)
+def test_what_the_saved_model_refuses_is_refused(exported, bad):
+    model, export = exported
+    with pytest.raises((tf.errors.OpError, ValueError)):
+        served(export.path, **request(2) | bad)
+    with LiteRtModel(export.path) as lite:
+        with pytest.raises(RequestError):
+            lite.run(request(2) | bad)
+        assert_as_keras(lite.run(request(2)), model, request(2))
+
+
+def test_all_scores_can_be_reached_to_compare_them_by_class(exported):
+    model, export = exported
+    with LiteRtModel(export.path) as lite:
+        scores = lite.unranked(request(4))["scores"]
+    np.testing.assert_allclose(scores, tf.nn.softmax(model(list(request(4).values()))), atol=1e-5)
+
+
+@pytest.mark.usefixtures("in_this_process")
+class TestKindsOfModel:
+    def test_an_image_with_channels_first_is_refused(self, export):
+        source = linear(lambda x: tf.reduce_mean(x, (1, 2)), (None, 4, 5, 3))
+        with LiteRtModel(export(source, "runtime=litert").path) as lite:
+            np.testing.assert_allclose(
+                lite.run({"x": random(2, 4, 5, 3)})["y"], random(2, 4, 5, 3).mean((1, 2)), atol=1e-6
+            )
+            with pytest.raises(RequestError):
+                lite.run({"x": random(2, 3, 4, 5)})
+
+    @pytest.mark.parametrize("wrapped", [False, True])
+    def test_an_assertion_is_kept(self, export, wrapped):
+        def build(x):
+            holds = tf.reduce_all(x < 1e20)
+            check = tf.Assert(holds, [x]) if wrapped else tf.raw_ops.Assert(condition=holds, data=[x])
+            with tf.control_dependencies([check]):
+                return 2 * x
+
+        with LiteRtModel(export(linear(build), "runtime=litert").path) as lite:
+            np.testing.assert_array_equal(lite.run({"x": random(2, 3)})["y"], 2 * random(2, 3))
+            with pytest.raises(RequestError):
+                lite.run({"x": np.full((2, 3), 1e30, "float32")})
+
+    def test_the_founding_dense_model_answers_as_tensorflow_0_12_did(self, export):
+        wanted = golden("dense")
+        with LiteRtModel(export("+recipe=dense_binary", "runtime=litert").path) as lite:
+            reply = lite.run({"x": wanted["x"], "key": np.arange(40)})
+        np.testing.assert_allclose(reply["score"], wanted["probability"], atol=1e-5)
+
+    def test_a_key_comes_back_and_two_outputs_may_be_equal(self, export):
+        def ports():
+            x = rows()
+            return {"x": x}, {"y": tf.tanh(x), "z": tf.tanh(x)}
+
+        result = export(f"source={save_model(ports)}", "+signature.keys.key=string", "runtime=litert")
+        reply = LiteRtModel(result.path).run({"x": random(2, 3), "key": np.array([b"a", b"bc"], object)})
+        assert reply["key"].tolist() == [b"a", b"bc"]
+        np.testing.assert_allclose([reply["y"], reply["z"]], [np.tanh(random(2, 3))] * 2, atol=1e-6)
+
+    @pytest.mark.parametrize("is_wrong", [False, True])
+    def test_masked_attention(self, export, monkeypatch, is_wrong):
+        ids = keras.Input([None], dtype="int32", name="ids")
+        x = layers.Embedding(9, 8, mask_zero=True)(ids)
+        model = keras.Model(ids, layers.GlobalAveragePooling1D(name="y")(layers.MultiHeadAttention(2, 4)(x, x)))
+        model.set_weights([random(*each.shape, seed=seed) for seed, each in enumerate(model.get_weights())])
+        model.save("m.keras")
+        if is_wrong:
+            monkeypatch.setattr(masks.MaskByArithmetic, "check", lambda *_: np.array(0, np.float32))
+        result = export("source=m.keras", "runtime=litert")
+        assert ("passes.left-out" in codes(result.checks, "warning")) == is_wrong
+        assert is_wrong or "mask by arithmetic" in " ".join(result.optimizations)
+        feed = np.array([[3, 1, 0, 0], [5, 0, 8, 2]], "int32")
+        np.testing.assert_allclose(LiteRtModel(result.path).run({"ids": feed})["y"], model(feed), atol=1e-4)
+
+    @pytest.mark.parametrize("is_wrong", [False, True])
+    def test_large_maps_run_row_by_row(self, export, monkeypatch, is_wrong):
+        monkeypatch.setattr(singly, "MIN_MAP_BYTES", 0)
+        if is_wrong:
+            monkeypatch.setattr("tfserve_export.graph.scan._shifted", lambda table, item: 0 * table + item)
+        stack = [layers.Conv2D(4, 3, activation="relu"), layers.GlobalMaxPooling2D(name="y")]
+        model = keras.Sequential([keras.Input([9, 9, 3], name="x"), *stack])
+        model.save("m.keras")
+        result = export("source=m.keras", "runtime=litert")
+        assert ("passes.left-out" in codes(result.checks, "warning")) == is_wrong
+        assert is_wrong or "one after another" in " ".join(result.optimizations)
+        x = random(7, 9, 9, 3)
+        np.testing.assert_allclose(LiteRtModel(result.path).run({"x": x})["y"], model(x), atol=1e-5)
+
+    @pytest.mark.parametrize(("weights", "share", "atol"), [("float16", 0.55, 0.002), ("int8", 0.35, 0.05)])
+    def test_fewer_bits(self, export, weights, share, atol):
+        kernel, x = random(400, 200) / 20, random(64, 400)
+        np.save("x.npy", x)
+        source = linear(lambda x: tf.nn.softmax(x @ kernel), (None, 400))
+        result = export(source, "runtime=litert", f"optimize={weights}", "verify.samples=x.npy")
+        assert (result.path / "model.tflite").stat().st_size < share * kernel.nbytes
+        np.testing.assert_allclose(LiteRtModel(result.path).run({"x": x})["y"], tf.nn.softmax(x @ kernel), atol=atol)
+
+
+# What is refused
+
+
+def test_a_jpeg_input_names_its_ops(export):
+    with fails("litert.missing-ops", "DecodeJpeg.*input=tensor"):
+        export("+recipe=cifar10_jpeg", "runtime=litert")
+    assert nothing_was_published()
+
+
+def test_signatures_that_the_server_would_lose_are_a_question(export):
+    recipe = "+recipe=dense_binary", "signature.methods=[predict,classify]"
+    assert [*asked(export, *recipe, "runtime=litert")["runtime"].settings] == [
+        "runtime=tensorflow",
+        "signature.methods=[predict]",
+    ]
+    result = export(*recipe, "runtime=fastest")
+    assert "classify" in said(result.checks, "runtime")
+    assert not (result.path / "model.tflite").exists()
+
+
+@pytest.mark.parametrize(("choice", "naming"), [("bfloat16", "bfloat16"), ("int8", "verify.samples")])
+def test_a_lossy_choice_that_does_not_fit(export, choice, naming):
+    with pytest.raises(InputError, match=naming):
+        export(linear(), "runtime=litert", f"optimize={choice}")
+
+
+@pytest.mark.parametrize(
+    ("code", "model"),
+    [
+        ("litert.port-type", {"build": tf.tanh, "dtype": "float64"}),
+        ("litert.strings", {"build": lambda x: tf.equal(x, "a"), "dtype": "string"}),
+        ("litert.missing-ops", {"build": lambda x: tf.math.erfinv(tf.tanh(x) / 2)}),
+    ],
+)
+@pytest.mark.usefixtures("in_this_process")
+def test_what_the_server_cannot_run(export, code, model):
+    with fails(code):
+        export(linear(**model), "runtime=litert")
+
+
+def test_a_crash_of_the_converter_leaves_nothing_behind(export, monkeypatch, tmp_path):
+    Path("crash.py").write_text("import os, sys\nsys.stdin.read()\nopen('litter', 'w')\nos.abort()\n")
+    (tmp_path / "temporary").mkdir()
+    monkeypatch.setattr(convert, "PROGRAM", tmp_path / "crash.py")
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "temporary"))
+    source = linear()
+    with fails("litert.converter-crashed"):
+        export(source, "runtime=litert")
+    assert nothing_was_published()
+    result = export(source, "runtime=fastest")
+    assert "converter" in said(result.checks, "runtime")
+    assert not [*(tmp_path / "temporary").rglob("litter"), *tmp_path.rglob("*.tflite")]
+
+
+def edited(edit, last_only=False):
+    """A converter that edits its files."""
+
+    def converted(*arguments):
+        files = convert.converted(*arguments)
+        for index in range(len(files) - 1 if last_only else 0, len(files)):
+            model = flatbuffer_utils.convert_bytearray_to_object(bytearray(files[index]))
+            edit(model)
+            files[index] = bytes(flatbuffer_utils.convert_object_to_bytearray(model))
+        return files
+
+    return converted
+
+
+def buffer_of(model, shape):
+    return next(model.buffers[each.buffer] for each in model.subgraphs[0].tensors if tuple(each.shape) == shape)
+
+
+def a_wrong_weight(model):
+    kernel = buffer_of(model, (3, 64))
+    kernel.data = (np.frombuffer(kernel.data, np.float32) * 1.01).view(np.uint8)
+
+
+def a_wrong_row_that_no_example_reads(model):
+    table = buffer_of(model, (500, 8))
+    table.data = np.array(table.data)
+    table.data[32 * 377] ^= 1
+
+
+def a_newer_op(model):
+    (entry,) = (each for each in model.metadata if each.name == b"min_runtime_version")
+    model.buffers[entry.buffer].data = np.frombuffer(b"2.22.0\0\0", np.uint8)
+
+
+def classes_in_another_order(model):
+    kernel = buffer_of(model, (3, 64))
+    kernel.data = np.roll(np.reshape(kernel.data, (3, -1)), 1, 0).ravel()
+
+
+def as_a_blob(values):
+    return bytes(flexbuffers.Dumps(dict(values)))
+
+
+def named(rename):
+    right = signatures._named
+    return lambda ports, tensors: rename(right(ports, tensors))
+
+
+FAULTS = {
+    "a wrong weight": ("parity.differs", artefact, "converted", edited(a_wrong_weight)),
+    "a wrong row": ("stored.differs", artefact, "converted", edited(a_wrong_row_that_no_example_reads)),
+    "a newer op": ("litert.newer-ops", artefact, "converted", edited(a_newer_op)),
+    "no metadata": ("litert.no-signature", artefact, "with_signature", lambda content, _: content),
+    "a blob for a string": ("litert.other-ports", signatures, "_flexbuffer_map", as_a_blob),
+    "another key": ("litert.lost-signature", signatures, "DEFAULT_SIGNATURE", "predict"),
+    "the graph's tensor names": ("load.litert-fails", signatures, "_named", lambda ports, _: ports),
+    "other aliases": (
+        "litert.other-ports",
+        signatures,
+        "_named",
+        named(lambda ports: {f"{k}_": v for k, v in ports.items()}),
+    ),
+}
+
+
+@pytest.mark.slow_except("a wrong weight", "a wrong row", "a blob for a string")
+@pytest.mark.parametrize("name", FAULTS)
+@pytest.mark.usefixtures("in_this_process")
+def test_a_wrong_file_is_refused(export, monkeypatch, name):
+    code, *fault = FAULTS[name]
+    two_inputs().save("m.keras")
+    monkeypatch.setattr(*fault)
+    with fails(code):
+        export("source=m.keras", "runtime=litert", *TOP_K)
+    assert nothing_was_published()
+
+
+def test_a_file_that_is_cut_short_does_not_load(exported):
+    with fails("load.litert-fails"):
+        LiteRtModel(Path(), (exported[1].path / "model.tflite").read_bytes()[:999])
+
+
+@pytest.mark.usefixtures("in_this_process")
+def test_inputs_that_the_server_resizes_one_by_one_need_their_guard(export, monkeypatch):
+    def ports():
+        a, b = rows(3, "a"), rows(4, "b")
+        return {"a": a, "b": b}, {"y": tf.concat([a, b], 1) @ random(7, 2)}
+
+    source = f"source={save_model(ports)}"
+    export(source, "runtime=litert")
+    monkeypatch.setattr(guards, "_check_shapes", lambda _: None)
+    with fails("request.fails"):
+        export(source, "runtime=litert")
+
+
+def test_predict_reports_a_row_that_a_server_refuses_in_its_place(exported):
+    with preview(exported[1].path.parent) as server, pytest.raises(RequestError):
+        connect(server.rest, "m", None, "serving_default")(request(2) | {"ids": np.full((2, 4), 500, "int32")})
+
+
+@pytest.mark.usefixtures("in_this_process")
+def test_a_rounded_file_whose_classes_are_mixed_up_is_refused_though_its_ranked_scores_are_right(export, monkeypatch):
+    two_inputs().save("m.keras")
+    arguments = "source=m.keras", "runtime=litert", "optimize=float16", "verify.max_lossy_change=0.01", *TOP_K
+    export(*arguments)
+    monkeypatch.setattr(artefact, "converted", edited(classes_in_another_order, last_only=True))
+    with fails("lossy.above-limit"):
+        export(*arguments)
+
+
+@pytest.mark.parametrize(("gain", "has_the_file"), [(1.05, False), (1.5, True)])
+@pytest.mark.usefixtures("in_this_process")
+def test_fastest_goes_by_the_race(export, monkeypatch, gain, has_the_file):
+    now, run = [0.0], LiteRtModel.run
+
+    def ticking():
+        now[0] += 1
+        return now[0]
+
+    def faster(*arguments):
+        now[0] -= 1 - 1 / gain
+        return run(*arguments)
+
+    monkeypatch.setattr(runtimes, "clock", ticking)
+    monkeypatch.setattr(LiteRtModel, "run", faster)
+    result = export(linear(), "runtime=fastest")
+    assert (result.path / "model.tflite").exists() == has_the_file
+    assert f"{gain:.2f}x" in said(result.checks, "runtime")
