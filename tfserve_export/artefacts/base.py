@@ -94,9 +94,9 @@ class Artefact(ABC):
     """One format of a version's files. Several can share a folder, and each is proved against the same source."""
 
     name: str  # completes "Writing the ..."
-    suspects: str  # completes "The fault is in ...", where the network is right and the written model is not
-    checked_values: str  # those that `wrongly_stored` reads
-    rounding: str | None  # a type that the runtime rounds to in a way of its own, which no reference can follow
+    suspects = "the input, the head or the writer"  # where the network is right, and the written model is not
+    checked_values = "every stored weight"  # those that `wrongly_stored` reads
+    rounding: str | None = None  # a type that the runtime rounds to in a way of its own, which no reference can follow
 
     def suitable_passes(self, passes: Sequence[Pass], optimize: OptimizeSection) -> list[Pass]:
         """The passes to run for this format, from those that the recipe asks for."""
@@ -122,6 +122,6 @@ class Artefact(ABC):
     def wrongly_stored(self, servable: Servable, folder: Path) -> list[str]:
         """The names of the values that the files do not hold exactly. Examples cannot read every one of them."""
 
-    @abstractmethod
     def load_unrounded(self, folder: Path) -> LoadedArtefact:
-        """The model that was just written, with float32 in place of its `rounding`."""
+        """The model that was just written, with float32 in place of its `rounding`, if it has any."""
+        return self.load(folder)

@@ -21,8 +21,6 @@ from tfserve_export.graph.screen import ops_of_the_server_alone, unknown_ops
 @dataclass
 class SavedModelArtefact(Artefact):
     name = "SavedModel"
-    suspects = "the input, the head or the writer"
-    checked_values = "every stored weight"
 
     target: TargetSection
     small_weights_as_constants: bool = True
