@@ -1,4 +1,4 @@
-"""Each function measures one part of docs/performance.md, and yields its lines."""
+"""Each function measures one part of docs/reference/performance.md, and yields its lines."""
 
 import math
 import statistics

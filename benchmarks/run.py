@@ -1,4 +1,4 @@
-"""Reproduce the figures in docs/performance.md. It takes ten to twenty minutes on two cores.
+"""Reproduce the figures in docs/reference/performance.md. It takes ten to twenty minutes on two cores.
 
     python benchmarks/run.py [serving] [first_request] [commands] [sweep] [memory]
 

@@ -29,6 +29,7 @@ def in_litert(file: Path) -> Ask:
             signature = own.lite.get_signature_runner("serving_default")
             own.inputs = [port["index"] for _, port in sorted(signature.get_input_details().items())]
             own.outputs, own.rows = [port["index"] for port in signature.get_output_details().values()], 0
+            del signature  # which would keep the interpreter from being resized
         if own.rows != len(rows[0]):
             for index, values in zip(own.inputs, rows, strict=True):
                 own.lite.resize_tensor_input(index, values.shape)

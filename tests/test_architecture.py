@@ -1,4 +1,4 @@
-"""Imports flow one way, as docs/architecture.md lists them, and the public API is what we mean to keep."""
+"""Imports flow one way, as docs/reference/architecture.md lists them, and the public API is what we mean to keep."""
 
 import ast
 import sys

@@ -1,4 +1,4 @@
-"""docs/checks.md lists the code of every warning and error that the package can make, and no other."""
+"""docs/reference/checks.md lists the code of every warning and error that the package can make, and no other."""
 
 import ast
 import re
@@ -31,7 +31,7 @@ def made_in(file):
 
 
 def test_the_listed_codes_are_those_of_the_source():
-    table = (ROOT / "docs/checks.md").read_text(encoding="utf-8").partition("## Codes")[2]
+    table = (ROOT / "docs/reference/checks.md").read_text(encoding="utf-8").partition("## Codes")[2]
     listed = re.findall(r"^\| `([a-z -]+\.[a-z0-9-]+)` \| (\w+) \|", table, re.MULTILINE)
     made = {each for file in (ROOT / "tfserve_export").rglob("*.py") for each in made_in(file)}
     assert set(listed) == made

@@ -1,5 +1,9 @@
 """The documentation's commands run, its recipes compose, and its reference is complete."""
 
+import joblib
+import pandas as pd
+import tensorflow as tf
+from sklearn.preprocessing import StandardScaler
 import re
 import shlex
 import shutil
@@ -11,28 +15,60 @@ import keras
 import pytest
 import requests
 
-from support import FIXTURES, ROOT, encoded, picture
+from support import FIXTURES, ROOT, encoded, picture, random, save_model, v1
 from support.preview import preview
 from tfserve_export.config.compose import compose
 from tfserve_export.config.validate import known_keys
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("page", ["README.md", "docs/guide.md", "docs/operating.md"])
-def test_commands(cli, page):
-    """.ci/run runs the two that make a virtual environment. Servers get a free port instead of 8501."""
+def commands(page):
+    """.ci/run runs the two that make a virtual environment."""
+    runnable = (block for block in blocks(page, "sh") if not block.startswith("# Needs "))
+    return [line for block in runnable for line in block.splitlines() if "venv" not in line]
+
+
+def save_what_the_reader_has():
     shutil.copytree(FIXTURES / "inception", ".", dirs_exist_ok=True)
     Path("photo.jpg").write_bytes(encoded(picture(60, 80)))
+    for seed, label in enumerate(["cat", "dog"]):
+        Path("test_images", label).mkdir(parents=True)
+        Path("test_images", label, "1.jpg").write_bytes(encoded(picture(seed=seed)))
+    pooled = [keras.layers.GlobalAveragePooling2D(), keras.layers.Dense(2, "softmax")]
+    keras.Sequential([keras.Input((8, 8, 3)), *pooled]).save("cats.keras")
+
+    table = pd.DataFrame({"age": [20.5, 61], "spend": [3.0, 12]})
     keras.Sequential([keras.Input((2,), name="x"), keras.layers.Dense(1)]).save("model.keras")
-    Path("rows.csv").write_text("x0,x1\n1.5,2\n")
-    lines = [line for block in blocks(page, "sh") for line in block.splitlines() if "venv" not in line]
-    assert len(lines) > 5
+    joblib.dump(StandardScaler().fit(table), "scaler.joblib")
+    table.to_csv("rows.csv", index=False)
+    table.to_parquet("rows.parquet")
+
+    def sentiment():
+        ids = v1.placeholder(tf.int32, [None, None])
+        return {"input_ids": ids}, {"logits": tf.reduce_max(tf.gather(random(6, 2), ids[:, :2]), 1)}
+
+    save_model(sentiment, "sentiment/saved_model/1")
+    Path("sentiment/vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\na\nfilm\n")
+    Path("sentiment/tokenizer_config.json").write_text('{"do_lower_case": true, "model_max_length": 16}')
+    Path("sentiment/config.json").write_text('{"id2label": {"0": "bad", "1": "good"}}')
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
+def test_commands(cli, page):
+    """A page's whole programs and named recipes come first. Servers get a free port instead of 8501."""
+    save_what_the_reader_has()
+    for program in (block for block in blocks(page, "python") if block.startswith("import ")):
+        exec(program, {})
+    for name, recipe in re.findall(r"Save it as `(\S+)`:\n\n```yaml\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text(recipe)
+    lines = commands(page)
     url = "http://localhost:8501"
     with ExitStack() as servers:
         for line in lines:
@@ -43,9 +79,10 @@ def test_commands(cli, page):
                 case ["tfserve-export", *arguments]:
                     code, _, err = cli(*arguments)
                     assert code == 0, f"{line}\n{err}"
-                case ["curl", "-d", file, address]:
+                case ["curl", "-d", data, address]:
                     server.repository.refresh()  # as it would within a second
-                    assert "predictions" in requests.post(address, Path(file.removeprefix("@")).read_bytes()).json()
+                    body = Path(data[1:]).read_bytes() if data.startswith("@") else data
+                    assert "predictions" in requests.post(address, body).json()
                 case _:
                     subprocess.run(line, shell=True, check=True)
 
@@ -57,7 +94,7 @@ def test_the_python_example(capsys):
     assert "exports/cifar10_jpeg/1" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("text", blocks("docs/recipes.md", "yaml"))
+@pytest.mark.parametrize("text", blocks("docs/guides/recipes.md", "yaml"))
 def test_recipes_compose(text):
     Path("recipes").mkdir()
     Path("recipes/example.yaml").write_text(text)
@@ -65,7 +102,7 @@ def test_recipes_compose(text):
 
 
 def test_every_key_and_option_is_in_the_reference():
-    reference = (ROOT / "docs/configuration.md").read_text(encoding="utf-8")
+    reference = (ROOT / "docs/reference/configuration.md").read_text(encoding="utf-8")
     keys = known_keys()
     leaves = [key for key in keys if not any(other.startswith(f"{key}.") for other in keys)]
     options = [file.stem for file in (ROOT / "conf").glob("*/*.yaml")]
@@ -80,5 +117,15 @@ def test_links(page):
         anchors = [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]
         return target.is_file() and anchor in ("", *anchors)
 
-    links = re.findall(r"\]\(([\w/.]+\.md)?#?([\w-]*)\)", page.read_text(encoding="utf-8"))
+    links = re.findall(r"\]\(([\w/.-]+\.(?:md|svg))?#?([\w-]*)\)", page.read_text(encoding="utf-8"))
     assert [link for link in links if not leads_somewhere(*link)] == []
+
+
+def test_the_manual_lists_every_page():
+    listed = set(re.findall(r"\]\(([\w/-]+\.md)\)", (ROOT / "docs/README.md").read_text(encoding="utf-8")))
+    assert listed == {page.relative_to(ROOT / "docs").as_posix() for page in PAGES[2:]} - {"README.md"}
+
+
+def test_the_changelog_starts_with_this_release(cli):
+    newest = re.search(r"^## (\S+)", (ROOT / "CHANGELOG.md").read_text(encoding="utf-8"), re.MULTILINE)[1]
+    assert cli("--version") == (0, f"tfserve-export {newest}\n", "")

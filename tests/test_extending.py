@@ -1,4 +1,4 @@
-"""A step, an input and a head from the user's own folder, as docs/extending.md has them."""
+"""A step, an input and a head from the user's own folder, as docs/guides/extending.md has them."""
 
 import re
 import sys
@@ -13,7 +13,7 @@ from support import ROOT, codes, encoded, fails, picture, random, rows, save_mod
 from tfserve_export import InputError
 from tfserve_export.config.compose import compose
 
-PAGE = (ROOT / "docs/extending.md").read_text(encoding="utf-8")
+PAGE = (ROOT / "docs/guides/extending.md").read_text(encoding="utf-8")
 STEPS, INPUT, HEAD = map(yaml.safe_load, re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL))
 MORE_STEPS = """
 def centred(x):

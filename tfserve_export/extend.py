@@ -1,4 +1,4 @@
-"""What an input or a head of your own is built on. docs/extending.md has an example of each."""
+"""What an input or a head of your own is built on. docs/guides/extending.md has an example of each."""
 
 from tfserve_export.core.description import OutputDescription
 from tfserve_export.core.tensors import Spec

@@ -78,7 +78,8 @@ def run(config: Config, progress: Progress = quietly, *, model: object = None, t
             version = store.chosen_version(config.version, trained.provenance.step)
             with store.staging() as staged, served.live(weights=config.verify.against_live) as live:
                 build = partial(_build, plan, folder=staged, live=live, is_trial=bool(trial_dir), progress=progress)
-                proved = runtimes.added_to(build(artefact, beside=kept), build, artefact, staged)
+                proved = build(artefact, beside=kept)
+                proved = runtimes.added_to(proved, partial(build, is_added=True), artefact, staged)
                 write_litert_reply(staged)
                 signatures = proved.servable.signatures
                 if config.serving.files:
@@ -125,13 +126,15 @@ def _build(
     live: Path,
     beside: Sequence[Candidate] = (),
     is_trial: bool = False,
+    is_added: bool = False,
     keeps_weights: bool = False,
     progress: Progress = quietly,
 ) -> Proved:
     """Rewrite a signature, write it into `folder` with those of `beside`, and prove it. Raises CheckFailed.
 
     A trial is one job of a sweep. It is timed, and leaves the costly race of presets to the export of the winner.
-    A signature that is to be written again, beside another, `keeps_weights`.
+    A signature that is to be written again, beside another, `keeps_weights`. A format that `is_added` to a folder
+    finds the warm-up records and the sample request there.
     """
     config, verify = plan.config, plan.config.verify
     if is_trial:  # a sweep ranks a job that scores nothing, and does not ask about it
@@ -141,7 +144,7 @@ def _build(
     def write_it(candidate: Candidate) -> Written:
         progress(f"Writing the {artefact.name}")
         written = write(candidate, artefact, folder, beside=beside)
-        if isinstance(artefact, SavedModelArtefact):
+        if not is_added:
             written = with_requests(written, config)
         return written if keeps_weights else written.without_weights()
 

@@ -142,17 +142,6 @@ def test_a_wrong_inverse_is_caught(export, monkeypatch):
         export("output=regression", "output.transform=target.pkl", **linear(2)[0])
 
 
-@pytest.mark.slow
-def test_the_guide(cli):
-    guide = (ROOT / "docs/tables.md").read_text(encoding="utf-8")
-    exec(re.search(r"```python\n(.*?)```", guide, re.DOTALL)[1], {})
-    assert cli(*re.search(r"^tfserve-export (\+recipe.*)", guide, re.MULTILINE)[1].split())[0] == 0
-    body, address = re.search(r"curl -d '(.*)' http://localhost:8501(.*)", guide).groups()
-    with preview(Path("exports/table_classifier").absolute()) as server:
-        (reply,) = requests.post(server.rest + address, body).json()["predictions"]
-    assert reply["classes"] in (["leaves"], ["stays"])
-
-
 def test_columns_of_every_type_also_in_regress(export):
     frame = pd.DataFrame(
         {"rate": np.float32([0.1, 0.2]), "member": [True, False], "rooms": [1, 5], "plan": ["a", None]}

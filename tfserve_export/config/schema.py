@@ -1,4 +1,4 @@
-"""Every configuration key, with its type and default. docs/configuration.md says what each one means."""
+"""Every configuration key, with its type and default. docs/reference/configuration.md says what each one means."""
 
 from collections.abc import Callable
 from pathlib import Path

@@ -64,7 +64,7 @@ def unknown_key(key: str) -> str:
     keys = known_keys()
     same_ending = [known for known in keys if known.endswith(f".{key}")]
     hint = f" Did you mean {' or '.join(same_ending)}?" if same_ending else did_you_mean(key, keys)
-    return f"{key} is not a key.{hint or ' docs/configuration.md and --help list them.'}"
+    return f"{key} is not a key.{hint or ' docs/reference/configuration.md and --help list them.'}"
 
 
 def _key(fault: ErrorDetails, values: Any) -> str:
@@ -83,7 +83,7 @@ def _describe(key: str, alternatives: list[ErrorDetails]) -> str:
     first = alternatives[0]
     if first["type"] == "extra_forbidden":
         in_list = any(isinstance(part, int) for part in first["loc"])
-        return f"{key} is not a key of this type; see docs/configuration.md." if in_list else unknown_key(key)
+        return f"{key} is not a key of this type; see docs/reference/configuration.md." if in_list else unknown_key(key)
     if key == "output" and isinstance(first["input"], dict) and isinstance(first["input"].get("kind"), dict):
         return "output.kind takes one name. For a head on each of several outputs, use output.heads."
     if first["type"] == "missing":

@@ -10,7 +10,7 @@ from tfserve_export.core.findings import Finding
 
 @dataclass(frozen=True)
 class Export:
-    """A published version. docs/exports.md describes each field."""
+    """A published version. docs/reference/exports.md describes each field."""
 
     path: Path | str  # a string for a URL
     name: str

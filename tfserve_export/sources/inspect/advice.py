@@ -68,7 +68,7 @@ def advice(inputs: Sequence[Port], outputs: Sequence[Port], noticed: Sequence[No
         [
             *lines,
             _OWN_REPLIES,
-            "# Optional; docs/configuration.md has every key.",
+            "# Optional; docs/reference/configuration.md has every key.",
             *(f"# {option}" for option in options if option.partition(":")[0] not in taken),
             f"# verify.samples: {samples} # real examples, which are scored if they have labels",
             "",
