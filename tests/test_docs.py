@@ -1,9 +1,5 @@
 """The documentation's commands run, its recipes compose, and its reference is complete."""
 
-import joblib
-import pandas as pd
-import tensorflow as tf
-from sklearn.preprocessing import StandardScaler
 import re
 import shlex
 import shutil
@@ -11,9 +7,13 @@ import subprocess
 from contextlib import ExitStack
 from pathlib import Path
 
+import joblib
 import keras
+import pandas as pd
 import pytest
 import requests
+import tensorflow as tf
+from sklearn.preprocessing import StandardScaler
 
 from support import FIXTURES, ROOT, encoded, picture, random, save_model, v1
 from support.preview import preview

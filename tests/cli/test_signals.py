@@ -66,7 +66,7 @@ def test_a_sweep_ranks_the_jobs_that_finished(number, code, launcher):
     assert all(job["rank"] for job in result["jobs"])
     assert found("results.csv")
     if (launcher, exit_code) == ("ray", -signal.SIGABRT):
-        pytest.xfail("After SIGTERM, a process that started Ray aborts as it ends. docs/reference/automation.md says so.")
+        pytest.xfail("After SIGTERM, a process that started Ray aborts as it ends. The manual says so.")
     assert exit_code == code
 
 

@@ -1,7 +1,6 @@
 """Whole exports with `input.transform` and `output.transform`, and a wrong version of each transformer."""
 
 import json
-import re
 from pathlib import Path
 
 import joblib
@@ -9,15 +8,13 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
-import requests
 from sklearn import preprocessing as pre
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 
-from support import ROOT, asked, fails, random, rows, save_frozen, served, signature_of
-from support.preview import preview
+from support import asked, fails, random, rows, save_frozen, served, signature_of
 from tfserve_export import InputError
 from tfserve_export.signature.transformers import composite, dummies, encoders, imputer, numeric
 from tfserve_export.signature.transformers.base import columns_of, matrix_of

@@ -127,7 +127,7 @@ def _read(key: str, file: Path) -> Any:
     except UnlistedName as cause:
         known = listing((path.rpartition(".")[2] for path in TRANSFORMERS), 20)
         raise InputError(
-            f"{key}: {cause} It may hold: {known}. Write anything else as a step of your own (docs/guides/extending.md)."
+            f"{key}: {cause} It may hold: {known}. For anything else, write your own step (docs/guides/extending.md)."
         ) from cause
     except InputError as cause:
         raise InputError(f"{key}: {cause}") from cause
