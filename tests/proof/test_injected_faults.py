@@ -422,6 +422,18 @@ def test_a_wrong_decoder_is_caught(export, monkeypatch):
         export("+recipe=cifar10_jpeg")
 
 
+@pytest.mark.slow
+def test_a_wrong_loop_for_upright_jpegs_is_caught(export, monkeypatch):
+    right = jpeg.for_each_row_of_two_kinds
+
+    def mirrored(is_usual, *, usual, **rest):
+        return right(is_usual, usual=lambda row: tf.reverse(usual(row), [2]), **rest)
+
+    monkeypatch.setattr(jpeg, "for_each_row_of_two_kinds", mirrored)
+    with fails("parity.differs", "serving_default"):
+        export(input="jpeg", preprocess=[{"type": "decode", "orient": True}], **one_value((None, 6, 6, 3)))
+
+
 @pytest.mark.slow_except("6")
 @pytest.mark.parametrize("wrong", range(2, 9))
 def test_a_wrong_orientation_table_is_caught(export, monkeypatch, wrong):

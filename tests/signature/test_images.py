@@ -54,6 +54,19 @@ def test_every_format_in_one_batch(echo, shape, mode, atol):
         np.testing.assert_allclose(found, pixels(data, mode), atol=atol, err_msg=name)
 
 
+@pytest.mark.slow_except("12")
+@pytest.mark.parametrize("side", [12, 70])  # with a loop of their own for upright JPEGs, and without
+def test_upright_jpegs_and_other_files_keep_their_places_in_a_batch(echo, side):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    kinds = [("JPEG", {}), ("PNG", {}), ("JPEG", {"exif": exif}), ("JPEG", {}), ("BMP", {}), ("JPEG", {})]
+    files = [encoded(picture(side, side, seed), kind, **options) for seed, (kind, options) in enumerate(kinds)]
+    model = echo([{"type": "decode", "dct": "accurate"}], (side, side, 3))
+    for rows in ([0, 1, 2, 3, 4, 5], [5, 0, 3], [4, 2, 1]):
+        wanted = [np.float32(ImageOps.exif_transpose(Image.open(io.BytesIO(files[row])))) for row in rows]
+        np.testing.assert_allclose(served(model, image_bytes=[files[row] for row in rows])["y"], wanted, atol=1)
+
+
 @pytest.mark.slow_except("accurate-INTEGER_ACCURATE")
 @pytest.mark.parametrize(
     ("dct", "method"), [("accurate", "INTEGER_ACCURATE"), ("fast", "INTEGER_FAST"), ("default", "")]

@@ -32,7 +32,7 @@ class Decoder:
         # DecodeImage alone would not do: it cannot choose the DCT method.
         image = tf.cond(
             starts_with(data, JPEG_MAGIC),
-            lambda: self._jpeg(data),
+            lambda: self.jpeg(data),
             lambda: out_of_line("decode_other_than_jpeg", others, data, optimize=False),
         )
         image.set_shape([None, None, self.channels or None])
@@ -44,7 +44,8 @@ class Decoder:
             starts_with(data, JPEG_MAGIC), lambda: tf.io.extract_jpeg_shape(data)[:2], lambda: tf.shape(self(data))[:2]
         )
 
-    def _jpeg(self, data: tf.Tensor) -> tf.Tensor:
+    def jpeg(self, data: tf.Tensor) -> tf.Tensor:
+        """For a file that is known to start as a JPEG does."""
         height, width, depth = tf.unstack(tf.io.extract_jpeg_shape(data, tf.int64), 3)
 
         def decode(channels: int) -> tf.Tensor:
@@ -53,9 +54,12 @@ class Decoder:
             return tf.raw_ops.DecodeJpeg(contents=data, channels=channels, **self.jpeg_options)
 
         with tf.control_dependencies([pixel_check(height * width, self.max_pixels)]):
-            if self.channels != 1:
-                return decode(self.channels)
-            return tf.cond(depth < 4, lambda: decode(1), lambda: _grey(decode(3)))  # libjpeg cannot make CMYK grey
+            if self.channels == 1:  # libjpeg cannot make CMYK grey
+                image = tf.cond(depth < 4, lambda: decode(1), lambda: _grey(decode(3)))
+            else:
+                image = decode(self.channels)
+        image.set_shape([None, None, self.channels or None])
+        return image
 
 
 @dataclass(frozen=True)

@@ -81,3 +81,30 @@ def for_each_row(convert: Callable[[tf.Tensor], tf.Tensor], count: tf.Tensor, dt
         name=name,
     )
     return results.stack()
+
+
+def for_each_row_of_two_kinds(
+    is_usual: tf.Tensor,
+    *,
+    usual: Callable[[tf.Tensor], tf.Tensor],
+    other: Callable[[tf.Tensor], tf.Tensor],
+    dtype: tf.DType,
+    name: str,
+) -> tf.Tensor:
+    """As `for_each_row`, with a loop for each kind, so that the usual rows pay for none of the others' branches."""
+    count = tf.size(is_usual)
+    other_rows, usual_rows = tf.dynamic_partition(tf.range(count), tf.cast(is_usual, tf.int32), 2)
+    results = _with_rows(tf.TensorArray(dtype, count), other_rows, other, name)
+    return _with_rows(results, usual_rows, usual, f"{name}_usual").stack()
+
+
+def _with_rows(
+    results: tf.TensorArray, rows: tf.Tensor, convert: Callable[[tf.Tensor], tf.Tensor], name: str
+) -> tf.TensorArray:
+    count = tf.size(rows)
+
+    def step(place: tf.Tensor, so_far: tf.TensorArray) -> tuple[tf.Tensor, tf.TensorArray]:
+        row = tf.gather(rows, place)
+        return place + 1, so_far.write(row, convert(row))
+
+    return tf.while_loop(lambda place, _: place < count, step, (0, results), parallel_iterations=32, name=name)[1]

@@ -21,8 +21,9 @@ from tfserve_export.graph.strings import made_up_jpeg
 from tfserve_export.graph.variety import Varied
 from tfserve_export.images import orientation, plain
 from tfserve_export.images.decode import DCT_METHODS, Decoder
+from tfserve_export.images.formats import JPEG_MAGIC
 from tfserve_export.images.made_up import image_file, oriented_file
-from tfserve_export.images.reading import for_each_row
+from tfserve_export.images.reading import for_each_row, for_each_row_of_two_kinds, starts_with
 from tfserve_export.signature.inputs.base import Input, InputSettings, chosen_input
 from tfserve_export.signature.inputs.pixels import Pixels
 from tfserve_export.signature.inputs.upright import IMAGE_FILES, UprightFiles
@@ -31,6 +32,7 @@ from tfserve_export.signature.steps import apply_steps
 from tfserve_export.signature.steps.sizes import settles_size
 
 _ODD_SIZE = 1031, 1049
+_FEW_PIXELS = 64 * 64
 _FORMATS = [("JPEG", "RGB"), ("PNG", "RGB"), ("JPEG", "RGB"), ("JPEG", "L"), ("BMP", "RGB"), ("GIF", "P")]
 
 
@@ -85,14 +87,26 @@ class ImageFiles(Pixels):
         files = request[self._alias]
         orientations = orientation.of_each(files) if self._orient else None
 
-        def one(row: tf.Tensor) -> tf.Tensor:
-            image = decoder(tf.gather(files, row))
-            if orientations is not None:
-                image = orientation.upright(image, tf.gather(orientations, row))
+        def fitted(image: tf.Tensor) -> tf.Tensor:
             image = apply_steps(self._steps[:split], tf.expand_dims(image, 0))
             return tf.cast(image if settling else self._sized(image), dtype)
 
-        images = for_each_row(one, tf.size(files), dtype, name="each_image")
+        def any_file(row: tf.Tensor) -> tf.Tensor:
+            image = decoder(tf.gather(files, row))
+            if orientations is not None:
+                image = orientation.upright(image, tf.gather(orientations, row))
+            return fitted(image)
+
+        def upright_jpeg(row: tf.Tensor) -> tf.Tensor:
+            return fitted(decoder.jpeg(tf.gather(files, row)))
+
+        if orientations is not None and self._feels_every_op():
+            is_usual = starts_with(files, JPEG_MAGIC) & tf.equal(orientations, 1)
+            images = for_each_row_of_two_kinds(
+                is_usual, usual=upright_jpeg, other=any_file, dtype=dtype, name="each_image"
+            )
+        else:
+            images = for_each_row(any_file, tf.size(files), dtype, name="each_image")
         return self._for_model(apply_steps(self._steps[split:], tf.squeeze(images, 1)))
 
     def expected(self, row: Batch) -> Batch:
@@ -139,6 +153,10 @@ class ImageFiles(Pixels):
 
     def departs_from_training(self, row: Batch) -> bool:
         return plain.orientation(row[self._alias][0]) > 1
+
+    def _feels_every_op(self) -> bool:
+        """Whether the model is small enough for a second loop to pay. A user's own step is traced only once."""
+        return self.size is not None and math.prod(self.size) <= _FEW_PIXELS and not self.has_own_steps
 
     def _least_decoded_side(self) -> int:
         """How small an image may be decoded: no step may count pixels before the resize."""
