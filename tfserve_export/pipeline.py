@@ -7,7 +7,7 @@ config -> source -+-> study -> passes -> signature -> artefact -+-> proof -> pub
 import errno
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from functools import partial
@@ -21,6 +21,7 @@ from tfserve_export.artefacts.litert.sample import write_litert_reply
 from tfserve_export.artefacts.manifest import write_manifest
 from tfserve_export.artefacts.savedmodel.artefact import SavedModelArtefact
 from tfserve_export.config.schema import AcceptSection, Config
+from tfserve_export.core.copies import Copies
 from tfserve_export.core.description import Description
 from tfserve_export.core.errors import CheckFailed, InputError
 from tfserve_export.core.findings import Finding
@@ -36,7 +37,7 @@ from tfserve_export.proof.candidate import Candidate
 from tfserve_export.proof.prove import Proved, Prover, Written
 from tfserve_export.releases import store_at
 from tfserve_export.releases.compatibility import Live, held_against_live
-from tfserve_export.releases.fetch import fetched
+from tfserve_export.releases.fetch import local_source
 from tfserve_export.search.faulty_pass import proved_without_faulty_passes
 from tfserve_export.search.preprocessing import advice_on_preprocess, doubts_on_preprocess, planned_with_best_preprocess
 from tfserve_export.search.runtimes import Runtimes
@@ -59,14 +60,16 @@ def run(config: Config, progress: Progress = quietly, *, model: object = None, t
     With `trial_dir`, publish there instead of in `export_dir`, and time the model: one job of a sweep.
     """
     artefact = _saved_model(config)
-    with ExitStack() as copies:
+    with Copies() as copies:
         with _file_errors():
+            config = _with_archives_opened(config, copies)
             labels = read_labels(config.labels)
             progress("Reading the source")
             trained = _loaded(config, model, copies)
 
             progress("Recording the source's answers")
-            plan = held_to_own_replies(_planned(trained, config, labels, trial_dir))
+            sweep = trial_dir.parent if trial_dir and not copies.are_in_use else None  # a copy lasts for one job
+            plan = held_to_own_replies(_planned(trained, config, labels, sweep))
             plan = tuned(plan, artefact, progress)
             kept, findings = kept_signatures(plan, _build_alone, progress)
             runtimes = Runtimes.of(plan, kept)
@@ -84,7 +87,7 @@ def run(config: Config, progress: Progress = quietly, *, model: object = None, t
                 signatures = proved.servable.signatures
                 if config.serving.files:
                     findings = [*findings, batching_finding(signatures, config.serving)]
-                report = _report(name, plan, proved, findings)
+                report = copies.named(_report(name, plan, proved, findings))
                 _record_feature_names(report, plan)
                 in_use = Live(live, served.labels(), is_in_a_bucket=isinstance(served.place, Url))
                 report = held_against_live(report, plan.config.verify, in_use)
@@ -101,7 +104,8 @@ def run(config: Config, progress: Progress = quietly, *, model: object = None, t
 
 def study_only(config: Config) -> None:
     """Raises the OpenQuestions that an export would, and writes nothing."""
-    with ExitStack() as copies, _file_errors():
+    with Copies() as copies, _file_errors():
+        config = _with_archives_opened(config, copies)
         _planned(_loaded(config, None, copies), config, read_labels(config.labels))
 
 
@@ -110,11 +114,12 @@ def _saved_model(config: Config) -> Artefact:
     return SavedModelArtefact(config.target, small_weights_as_constants=config.optimize.rewrite, rounding=rounding)
 
 
-def _planned(trained: Trained, config: Config, labels: Sequence[str], trial_dir: Path | None = None) -> Plan:
+def _planned(trained: Trained, config: Config, labels: Sequence[str], sweep: Path | None = None) -> Plan:
+    """The jobs of a `sweep` share a study where they can."""
     if config.searches_preprocess:
         return planned_with_best_preprocess(trained, config, labels, _saved_model(config))
-    if trial_dir and not isinstance(config.source, Url):  # whose copy lasts for one job only
-        return plan_signature(trained, config, labels, study=last_study_in(trial_dir.parent).study)
+    if sweep:
+        return plan_signature(trained, config, labels, study=last_study_in(sweep).study)
     return plan_signature(trained, config, labels)
 
 
@@ -169,16 +174,20 @@ def _build_alone(plan: Plan, folder: Path) -> Proved:
     return _build(plan, _saved_model(plan.config), folder, live=folder, keeps_weights=True)
 
 
-def _loaded(config: Config, model: object, copies: ExitStack) -> Trained:
-    """A source in a bucket is copied first, and the copy lasts as long as `copies`."""
+def _with_archives_opened(config: Config, copies: Copies) -> Config:
+    """Any file that the recipe reads may lie in an archive, as labels do beside their model."""
+    read = {key: value for key, value in config if key not in ("source", "export_dir")}
+    reached = copies.with_paths_reached(read)
+    return config.model_copy(update={key: value for key, value in reached.items() if value != read[key]})
+
+
+def _loaded(config: Config, model: object, copies: Copies) -> Trained:
     settings = config.model, config.model_input, config.restore, config.output
-    if model is not None or not isinstance(config.source, Url):
-        return load(config.source if model is None else model, *settings)
-    copy = copies.enter_context(fetched(config.source, config.restore.step))
-    root = copy.as_posix().removesuffix(config.source.path)
-    trained = load(copy, *settings)
-    origin = Path(trained.provenance.path).as_posix().replace(root, f"{config.source.scheme}://", 1)
-    return replace(trained, provenance=replace(trained.provenance, path=origin))
+    if model is not None or config.source is None:
+        return load(model, *settings)
+    path = local_source(config.source, copies, config.restore.step)
+    trained = load(path, *settings)
+    return replace(trained, name=copies.archive_name(path) or trained.name)
 
 
 def _report(name: str, plan: Plan, proved: Proved, findings: list[Finding]) -> Export:

@@ -1,11 +1,12 @@
 """Say what a model file is: its steps, variables and shadows, and its likely inputs, outputs and switches."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING
 
-from tfserve_export.cli.options import parser_for
+from tfserve_export.cli.options import add_source, parser_for, typed_source
 from tfserve_export.cli.terminal import aligned, command, load_tensorflow, say, section, short, show_json
-from tfserve_export.core.paths import source_path
+from tfserve_export.core.copies import Copies
+from tfserve_export.core.paths import source_place
 from tfserve_export.core.phrases import counted, listing, shape_text, yaml_text
 
 if TYPE_CHECKING:
@@ -16,19 +17,24 @@ _SHOWN_VARIABLES = 40
 
 def main(arguments: list[str]) -> int:
     parser = parser_for("inspect", __doc__)
-    parser.add_argument("path", help="anything that source= takes")
+    add_source(parser)
     options = parser.parse_args(arguments)
     load_tensorflow()
+    from tfserve_export.releases.fetch import local_source
     from tfserve_export.sources.inspect.inspection import inspect
 
-    found = inspect(source_path(options.path))
+    source = typed_source(options)
+    with Copies() as copies:
+        path = local_source(source_place(source), copies)
+        found = inspect(path)
+        found = copies.named(replace(found, name=copies.archive_name(path) or found.name))
     if options.json:
         show_json(asdict(found) | {"parameters": found.parameters})
     else:
         _show_file(found)
         _show_variables(found)
         _show_graph(found)
-        section("Next", [command("init", options.path)])
+        section("Next", [command("init", source)])
     return 0
 
 

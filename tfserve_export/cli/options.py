@@ -24,6 +24,21 @@ def parser_for(command: str, description: str | None, *, reports: bool = True) -
     return parser
 
 
+def add_source(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("path", help="anything that source= takes")
+    parser.add_argument("answer", nargs="?", metavar="source=PATH", type=_answer, help="the answer, if it asks which")
+
+
+def typed_source(options: argparse.Namespace) -> str:
+    return options.answer or options.path.removeprefix("source=")
+
+
+def _answer(text: str) -> str:
+    if not text.startswith("source="):
+        raise argparse.ArgumentTypeError(f"expected one path, and then at most source=PATH; found {text!r}")
+    return text.removeprefix("source=")
+
+
 def add_base(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("base", help="the folder that holds the numbered versions, or its gs:// or s3:// URL")
 

@@ -76,12 +76,6 @@ def source_place(text: str) -> Place:
     return SAMPLES / text.removeprefix(SAMPLE_PREFIX) if text.startswith(SAMPLE_PREFIX) else place(text)
 
 
-def source_path(text: str) -> Path:
-    """As `source_place`, for the commands that read only local files."""
-    found = source_place(text)
-    return found if isinstance(found, Path) else local_path(text)
-
-
 @contextmanager
 def open_text(file: Path, *, newline: str | None = None) -> Iterator[TextIO]:
     """Open a user's text file, which is UTF-8 with or without a byte-order mark, and may be packed as .gz."""

@@ -161,6 +161,8 @@ def _from_data(file: Path, parse: Callable[[str], Any]) -> list[str]:
 def _from_value(file: Path, data: Any) -> list[str]:
     if isinstance(data, dict) and isinstance(data.get("id2label"), dict):  # Hugging Face's config.json
         data = data["id2label"]
+    if isinstance(data, dict):  # Teachable Machine's metadata.json, for images and for sounds
+        data = next((data[key] for key in ("labels", "wordLabels") if isinstance(data.get(key), list)), data)
     if isinstance(data, list) and data and all(map(_is_numbered_pair, data)):
         pairs = (pair if type(pair[0]) is int else pair[::-1] for pair in data)
         return _by_index(file, [(index, name.strip()) for index, name in pairs])

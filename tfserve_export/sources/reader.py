@@ -24,8 +24,12 @@ class Reader(ABC):
     """Recognises one format, and reads a model of it as a graph, its weights and the original to prove it against."""
 
     name: ClassVar[str]  # as it reads after "a" in a message
-    suffixes: ClassVar[tuple[str, ...]] = ()  # in lower case; a folder with only one such file stands for that file
+    suffixes: ClassVar[tuple[str, ...]] = ()  # of its files, in lower case
     index_files: ClassVar[tuple[str, ...]] = ()  # the names of the files that stand for the folder that holds them
+
+    def is_model_file(self, file: Path) -> bool:
+        """Whether a file that a search of a folder comes upon counts as a model."""
+        return file.suffix.lower() in self.suffixes
 
     @abstractmethod
     def recognise(self, path: Path, options: ReadOptions) -> Location | None:

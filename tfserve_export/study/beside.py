@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tfserve_export.config.heads import LabelsSection
+from tfserve_export.core.archives import is_litter
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.tensors import Port
 from tfserve_export.data import pickles
@@ -18,7 +19,7 @@ from tfserve_export.sources.inspect.advice import Noticed, takes_images
 from tfserve_export.sources.inspect.inspection import Inspection
 
 _MOST_BYTES = 50_000_000  # a larger file is taken for data or weights, and is not opened
-_LABEL_NAME = re.compile(r"(?i)(?!.*(train|test|val))(.*(label|class|categor).*|config\.json)")
+_LABEL_NAME = re.compile(r"(?i)(?!.*(train|test|val))(.*(label|class|categor).*|(config|metadata)\.json)")
 _LABEL_SUFFIXES = ".txt", ".json", ".csv", ".tsv", ".npy", *pickles.SUFFIXES
 _TRANSFORM, _TARGET = "input: {kind: dense, transform: FILE}", "output: {kind: regression, transform: FILE}"
 _TOKENISER, _LABELS = "input: {kind: text, tokenizer: FILE}", "labels: {file: FILE}"
@@ -29,7 +30,9 @@ def noticed_beside(path: Path, found: Inspection) -> list[Noticed]:
     folders = [path] if path.is_dir() else []
     if not folders or (path / "saved_model.pb").is_file():
         folders.append(path.parent)
+    folders += [each for each in reversed([found.path, *found.path.parents]) if path in each.parents]  # on the way in
     files = [file for folder in folders if folder.is_dir() for file in sorted(folder.iterdir())]
+    files = [file for file in files if not is_litter(file.name)]
     small = [file for file in files if file.is_file() and file != path and file.stat().st_size <= _MOST_BYTES]
     roles = [each for file in small for each in _roles(file, found.inputs, found.outputs)]
     return [each.chosen() if not each.problem and _stands_alone(each, roles) else each for each in roles]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from tfserve_export.core.phrases import shape_text, yaml_text
 from tfserve_export.core.questions import Question
 from tfserve_export.core.tensors import Port
+from tfserve_export.sources.formats.keras.hub_layers import HUB, HUB_ADVICE
 from tfserve_export.sources.formats.keras.screen import TO_FILL_IN, NeedsCode
 from tfserve_export.sources.inspect.advice import Noticed, advice, comment
 from tfserve_export.sources.inspect.candidates import aliases_for
@@ -33,7 +34,10 @@ def recipe_for_code(needs: NeedsCode, source: str, name: str) -> str:
         "model:",
     ]
     if "code" in needs.recipe_keys:
-        lines.append(f"  code: {yaml_text(needs.recipe_keys['code'])} # the Python files or modules that define them")
+        modules = [TO_FILL_IN if each == HUB else each for each in needs.recipe_keys["code"]]  # the user must choose it
+        if HUB in needs.recipe_keys["code"]:
+            lines.append(f"  {comment(HUB_ADVICE)}")
+        lines.append(f"  code: {yaml_text(modules)} # the Python files or modules that define them")
     if "lambdas" in needs.recipe_keys:
         lines.append('  lambdas: # each as an expression, such as "x / 255", or an import path')
         lines += [f"    {yaml_text(layer)}: {yaml_text(TO_FILL_IN)}" for layer in needs.recipe_keys["lambdas"]]

@@ -4,10 +4,12 @@ import re
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
+from tfserve_export.core.archives import is_litter
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.paths import read_text
 from tfserve_export.core.phrases import listing
 from tfserve_export.core.questions import OpenQuestions, Question
+from tfserve_export.sources.foreign import foreign_format
 
 _PART = re.compile(r"(?P<prefix>.+?)(\.index|\.meta|(\.data)?-\d{5}-of-(?P<shards>\d{5}))")
 _TABLE_MAGIC = bytes.fromhex("57fb808b247547db")  # ends a V1 checkpoint
@@ -55,7 +57,7 @@ def find_checkpoints(folder: Path) -> list[Checkpoint]:
     groups: dict[Path, list[Path]] = {}
     for file in sorted(folder.iterdir()):
         is_part = prefix_of(file) != file and file.suffix != ".meta"
-        if file.is_file() and (is_part or is_v1_file(file)):
+        if file.is_file() and not is_litter(file.name) and (is_part or is_v1_file(file)):
             groups.setdefault(prefix_of(file), []).append(file)
     found = [Checkpoint(prefix, tuple(files)) for prefix, files in groups.items()]
     return sorted(found, key=lambda each: (each.step or 0, each.files[0].stat().st_mtime))
@@ -95,7 +97,7 @@ def graph_beside(checkpoint: Checkpoint) -> Path | None:
 def is_v1_file(file: Path) -> bool:
     """Whether it is a checkpoint in one file. Its name counts too, so that a damaged one is reported as damaged."""
     if re.search(r"\.ckpt(-\d+)?$", file.name) or file.with_name(f"{file.name}.meta").exists():
-        return True
+        return foreign_format(file) is None  # PyTorch Lightning writes .ckpt too
     with file.open("rb") as stream:
         stream.seek(max(file.stat().st_size - len(_TABLE_MAGIC), 0))
         return stream.read() == _TABLE_MAGIC

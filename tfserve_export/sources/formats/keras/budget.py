@@ -13,9 +13,10 @@ from tfserve_export.core.errors import InputError
 FREE_BYTES, TIMES_THE_FILE = 256_000_000, 20
 
 
-def variables_within_reason(file: Path) -> AbstractContextManager[None]:
+def variables_within_reason(file: Path, *shards: Path) -> AbstractContextManager[None]:
     """Within it, variables may be only so much larger than the file that is to fill them."""
     stored = layout.folder_size(file) if file.is_dir() else file.stat().st_size
+    stored += sum(shard.stat().st_size for shard in shards)
     limit, declared = FREE_BYTES + TIMES_THE_FILE * stored, 0
 
     def counted(create: Callable[..., Any], **options: Any) -> Any:

@@ -8,12 +8,16 @@ import h5py
 
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.phrases import listing
+from tfserve_export.sources.model_json import is_model_json
 
 _HEAD_BYTES = 4096
+_MARKS_OF_KERAS = ("model_config", "model_weights", "layer_names", "layers", "vars", "_layer_checkpoint")
 _PART_OF_THE_PAIR = re.compile(r"[._-]*(weights?|architecture|arch|structure|config)[._-]*")
 
 
 def is_architecture(file: Path) -> bool:
+    if is_model_json(file):  # of TensorFlow.js, which is often converted into the same folder
+        return False
     with file.open("rb") as stream:
         head = stream.read(_HEAD_BYTES)
     return re.match(rb'(\xef\xbb\xbf)?\s*"?\{', head) is not None and (b"class_name" in head or b'"layers' in head)
@@ -24,6 +28,15 @@ def holds_only_weights(file: Path) -> bool:
         with h5py.File(file) as hdf5:
             return "model_config" not in hdf5.attrs
     except OSError:  # no HDF5, or damaged, which its reader will say
+        return False
+
+
+def holds_other_data(file: Path) -> bool:
+    """Whether it is HDF5 that Keras did not write, such as a data set."""
+    try:
+        with h5py.File(file) as hdf5:
+            return not any(name.startswith(_MARKS_OF_KERAS) for name in (*hdf5, *hdf5.attrs))
+    except OSError:
         return False
 
 

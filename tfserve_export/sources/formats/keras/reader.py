@@ -21,6 +21,7 @@ from tfserve_export.sources.formats.keras.generations import questions_on_builde
 from tfserve_export.sources.formats.keras.pairs import (
     architecture_for,
     holds_only_weights,
+    holds_other_data,
     is_architecture,
     weights_for,
 )
@@ -49,6 +50,9 @@ _GRAPH_REMEDY = (
 class KerasReader(Reader):
     name = "Keras file"
     suffixes = (".h5", ".hdf5", ".keras")
+
+    def is_model_file(self, file: Path) -> bool:
+        return super().is_model_file(file) and not holds_other_data(file)
 
     def recognise(self, path: Path, options: ReadOptions) -> Location | None:
         location = self._named_by(path)

@@ -15,6 +15,7 @@ from tfserve_export.core.tensors import Shape
 from tfserve_export.graph.execute import reason
 from tfserve_export.sources.formats.keras import old
 from tfserve_export.sources.formats.keras.archive import load_state
+from tfserve_export.sources.formats.keras.hub_layers import with_modules_found
 from tfserve_export.sources.formats.keras.lambdas import entries, restate_lambdas, usual_names
 from tfserve_export.sources.formats.keras.old.changes import ATTENTIONS, MERGES, may_have_masks
 from tfserve_export.sources.formats.keras.old.configs import MODELS, WeightsMisfit, inner_entries, layer_entries
@@ -102,7 +103,9 @@ def _first_failure(failure: Exception) -> Exception:
 def load_weights(model: Any, saved: SavedKeras, *, is_rebuilt: bool = False) -> None:
     """Load the file's weights into a model that has been built already."""
     keras = library_of(model)
-    if saved.form == "legacy HDF5":
+    if saved.fill:
+        saved.fill(model)
+    elif saved.form == "legacy HDF5":
         with saved.weights() as file:
             load_legacy_weights(model, file, is_keras_3=keras.__name__ == "keras")
     else:
@@ -162,6 +165,7 @@ def _remedy(keras: Any, config: dict[str, Any], objects: Mapping[str, Any], *, t
 
 def _load(keras: Any, saved: SavedKeras, config: dict[str, Any], objects: dict[str, Any], *, trust: bool) -> Any:
     """Build the model and load its weights. It is not compiled: serving needs neither loss nor optimizer."""
+    config = with_modules_found(config, saved.file)
     config = {key: value for key, value in copy.deepcopy(config).items() if key != "compile_config"}
     if keras.__name__ == "tf_keras":
         keras.backend.reset_uids()  # or the names that it makes up would depend on what was loaded before

@@ -3,7 +3,7 @@
 import json
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -33,6 +33,7 @@ class SavedKeras:
     backend: str = "tensorflow"
     optimizer: dict[str, Any] | None = None
     loss: Any = None
+    fill: Callable[[Any], None] | None = None  # gives a model its weights, where they are not in HDF5
 
     @property
     def format(self) -> str:

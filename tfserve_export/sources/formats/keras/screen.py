@@ -11,6 +11,7 @@ from tfserve_export.core.errors import CheckFailed
 from tfserve_export.core.findings import error
 from tfserve_export.core.phrases import listing, recipe_advice
 from tfserve_export.graph.screen import is_pure
+from tfserve_export.sources.formats.keras.hub_layers import HUB, HUB_ADVICE, is_hub_layer
 from tfserve_export.sources.formats.keras.lambdas import entries
 from tfserve_export.sources.formats.recipe.user_code import UserCode
 
@@ -34,11 +35,14 @@ class NeedsCode(CheckFailed):
         """`classes` gives the module that the file names for each."""
         self.layers = [*(f"{name} (Lambda)" for name in lambdas), *classes]
         # A recipe never gets a module's name from a file, since importing that would run what the file chose.
-        modules = {"keras_hub" if each.startswith("keras_hub.") else TO_FILL_IN for each in classes.values()}
+        packages = (each.partition(".")[0] for each in classes.values())
+        modules = {each if each in ("keras_hub", HUB) else TO_FILL_IN for each in packages}
         lines = {"code": sorted(modules), "lambdas": dict.fromkeys(lambdas, TO_FILL_IN)}
         self.recipe_keys = {key: value for key, value in lines.items() if value}
         how = []
-        if classes:
+        if HUB in modules:
+            how.append(HUB_ADVICE)
+        if modules - {HUB}:
             how.append("In model.code, name the Python files or modules that define the classes.")
         if lambdas:
             how.append("In model.lambdas, state each function again, as an expression in x or an import path.")
@@ -76,6 +80,8 @@ def screened(keras: Any, config: dict[str, Any], code: UserCode, ours: Container
             needs.objects |= {name: theirs} if kind == "function" else {name: theirs, kind: theirs}
         elif trust:
             continue
+        elif is_hub_layer(entry):
+            needs.classes[label] = HUB
         elif is_foreign or ("module" in entry and not module and "trainable" in settings):
             what = name if kind == "function" else label
             needs.classes[f"{what} from {module}" if module else what] = module
