@@ -72,7 +72,7 @@ def test_a_column_can_be_chosen():
         ("a.txt", "café".encode("cp1252"), "not UTF-8"),
         ("a.txt", "cat\ndog".encode("utf-16-le"), "not UTF-8"),
         ("a.json", '{"0": "a", "2": "b"}', "2 stands where 1 should"),
-        ("a.json", '{"labels": ["a"]}', "must hold a list"),
+        ("a.json", '{"names": ["a"]}', "must hold a list"),
         ("a.json", "[null]", "where a name should be"),
         ("a.csv", "a,b,name\n0,1,cat\n1,0,dog\n", "numbers its rows in several ways"),
         ("a.csv", "name,priority\ncat,3\ndog,1\nfox,2\n", "the column priority .* another order"),

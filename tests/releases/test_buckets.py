@@ -1,6 +1,7 @@
 """gs:// and s3://, against servers that speak their protocols."""
 
 import json
+import shutil
 import subprocess
 import sys
 import threading
@@ -13,7 +14,7 @@ import keras
 import numpy as np
 import pytest
 
-from support import random, said, served
+from support import FIXTURES, random, said, served
 from support.prepared import publish_prepared
 from tfserve_export import InputError
 from tfserve_export.core.paths import SAMPLES, place
@@ -100,6 +101,17 @@ def test_other_sources_in_a_bucket(bucket, base, export):
     np.testing.assert_allclose(found, model(random(2, 3)), atol=1e-6)
     with pytest.raises(InputError, match=r"pair/nett\.json does not exist\. Beside it are: net\.json"):
         export(f"source={bucket.url}/pair/nett.json")
+
+
+def test_an_archive_and_a_tfjs_model_in_a_bucket(bucket, cli, export):
+    shutil.copytree(FIXTURES / "tfjs/masked_mean", "web")
+    shutil.make_archive("web/wine", "gztar", SAMPLES, "wine")
+    url = upload(bucket, Path("web"), "web")
+    for source in (f"{url}/wine.tar.gz", f"{url}/wine.tar.gz/wine/export"):
+        assert export("+recipe=dense_binary", f"source={source}").source["path"] == f"{url}/wine.tar.gz/wine/export"
+    assert json.loads(cli("inspect", f"{url}/model.json", "--json")[1])["path"] == f"{url}/model.json"
+    assert cli("init", f"{url}/wine.tar.gz")[0] == 0
+    assert f'source: "{url}/wine.tar.gz"' in Path("recipes/wine.yaml").read_text()
 
 
 def test_the_operators_commands(bucket, base, cli):
