@@ -181,6 +181,12 @@ class TestKindsOfModel:
             with pytest.raises(RequestError):
                 lite.run({"x": random(2, 3, 4, 5)})
 
+    def test_the_mean_of_a_large_flat_map_is_as_exact_as_tensorflows(self, export):
+        source = linear(lambda x: tf.reduce_mean(x, (1, 2)), (None, 112, 112, 32))
+        flat = 3 + random(1, 1, 1, 32) / 2 + random(1, 112, 112, 32) / 1e4
+        reply = LiteRtModel(export(source, "runtime=litert").path).run({"x": flat})
+        np.testing.assert_allclose(reply["y"], flat.mean((1, 2), float), rtol=5e-6)
+
     @pytest.mark.parametrize("wrapped", [False, True])
     def test_an_assertion_is_kept(self, export, wrapped):
         def build(x):

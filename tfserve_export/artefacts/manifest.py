@@ -8,6 +8,7 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from tfserve_export.artefacts import format_1
+from tfserve_export.artefacts.card import write_card
 from tfserve_export.core.description import Description
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.findings import Finding
@@ -33,7 +34,8 @@ class FileRecord:
 
 
 def write_manifest(export: Export, folder: Path) -> None:
-    """Write it last, as it records every other file in the folder."""
+    """Write it last, as it records every other file in the folder. The model card restates it, so that comes too."""
+    write_card(export, folder)
     files = {name: asdict(FileRecord.of(folder / name)) for name in file_sizes(folder) if name != MANIFEST.as_posix()}
     fields = {"format_version": FORMAT_VERSION, **asdict(export), "files": files}
     del fields["path"]  # version folders get copied elsewhere

@@ -1,6 +1,7 @@
 """Run image files or folders, tables, arrays, JSON Lines or a request body through a model, here or on a server."""
 
 import argparse
+import csv
 import json
 import sys
 from collections.abc import Generator, Iterable
@@ -27,6 +28,7 @@ from tfserve_export.data.codec import RequestError
 from tfserve_export.data.predict_json import read_predict, write_predict
 from tfserve_export.data.records import RecordReader
 from tfserve_export.data.skipped import Skipped, skipped_text
+from tfserve_export.predict.by_class import ByClass
 from tfserve_export.predict.chunks import Chunk
 from tfserve_export.predict.read import ChunkReader, usual_batch_size
 from tfserve_export.predict.write import json_columns, require_writable, write_file
@@ -68,7 +70,8 @@ def main(arguments: list[str]) -> int:
     defaults = description.request.defaults if description else {}
     export = read_manifest(folder) if folder else None
     features = export.feature_names(options.signature) if export else {}
-    records = RecordReader(signature.inputs, signature.keys, defaults=defaults, features=features)
+    records = RecordReader(signature.inputs, signature.keys, defaults=defaults, features=features, kept=options.keep)
+    by_class = ByClass.of(description, signature.outputs) if options.by_class else None
     reader = ChunkReader.of(signature, records, batch_size, at_once=not output)
     if options.ray and folder:
         answers = answers_from_ray(reader, inputs, folder, options.signature, batch_size)
@@ -77,8 +80,10 @@ def main(arguments: list[str]) -> int:
 
     tally = _Tally()
     with closing(answers), closing(tally.watching(answers, inputs, logs=bool(output))) as chunks:
-        if output:
-            write_file(output, signature.outputs, chunks)
+        if output and by_class:
+            write_file(output, signature.outputs | by_class.columns, map(by_class.added_to, chunks), options.keep)
+        elif output:
+            write_file(output, signature.outputs, chunks, options.keep)
         else:
             _show(chunks, list(signature.outputs), as_json=options.json)
     if output and options.json:
@@ -100,6 +105,15 @@ def _parsed(arguments: list[str]) -> argparse.Namespace:
     parser.add_argument("model", help="a version, or a folder of versions; with --url and inputs, a name will do")
     parser.add_argument("inputs", nargs="*", metavar="input", help="files, or folders of them")
     parser.add_argument("--output", metavar="FILE", help="write a .csv, .jsonl or .parquet file instead of printing")
+    parser.add_argument(
+        "--keep",
+        action="extend",
+        type=_names,
+        default=[],
+        metavar="A,B",
+        help="with --output: copy these input columns",
+    )
+    parser.add_argument("--by-class", action="store_true", help="with --output: add a column of scores for each class")
     parser.add_argument("--ray", action="store_true", help="run on Ray Data: at RAY_ADDRESS, or else on this machine")
     parser.add_argument("--url", help="ask a running server: http://HOST:8501 or grpc://HOST:8500")
     parser.add_argument("--replay", action="store_true", help="send the version's sample request, and check the reply")
@@ -112,11 +126,19 @@ def _parsed(arguments: list[str]) -> argparse.Namespace:
         raise InputError("Name the files to predict on, or pass --replay.")
     if options.replay and options.output is not None:
         raise InputError("--replay writes no file. Leave out --output.")
+    if (options.keep or options.by_class) and not options.output:
+        raise InputError("--keep and --by-class shape a file. Name it, as in --output scores.csv.")
+    options.keep = list(dict.fromkeys(options.keep))
     if options.ray and options.url:
         raise InputError("--ray loads the model in Ray's workers, and --url asks a server. Pass one of them.")
     if options.ray and not options.output:
         raise InputError("--ray writes a file. Name it, as in --output scores.parquet.")
     return options
+
+
+def _names(text: str) -> list[str]:
+    """As a line of CSV, so that a name with a comma can be quoted."""
+    return [name.strip() for name in next(csv.reader([text])) if name.strip()]
 
 
 def _predictor(path: Path, options: argparse.Namespace) -> "SignatureRunner":

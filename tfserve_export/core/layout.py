@@ -14,6 +14,7 @@ ASSETS = Path("assets")
 LITERT = Path("model.tflite")
 EXTRAS = Path("assets.extra")
 MANIFEST = EXTRAS / "manifest.json"
+CARD = EXTRAS / "model_card.md"
 WARMUP = EXTRAS / "tf_serving_warmup_requests"
 SAMPLE_REQUEST = EXTRAS / "sample_request.json"
 SAMPLE_REPLY = EXTRAS / "sample_reply.json"

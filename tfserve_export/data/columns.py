@@ -21,6 +21,7 @@ EXACT_IN_A_FLOAT = 2**53
 _TRUTH = {"true": True, "1": True, "yes": True, "false": False, "0": False, "no": False}
 _INDEX = re.compile(r"(Unnamed: \d+(\.\d+)?)?")  # the header of pandas' index, before and after it is read back
 _BESIDE_FEATURES = (*ID_HEADERS, "date", "timestamp")
+_NAMES_A_ROW = re.compile(r"(.*_)?(id|key|name|no)")
 _HARDLY_FEATURES = (*ID_HEADERS, "target", "label")
 
 
@@ -33,6 +34,7 @@ class Wanted:
     label_column: str = "label"
     defaults: Mapping[str, object] = field(default_factory=dict)  # None: a cell may be empty, but the column is needed
     features: Mapping[str, Sequence[str]] = field(default_factory=dict)  # the names of a matrix's columns, if known
+    kept: Sequence[str] = ()  # the columns that `predict` copies to its output
 
     @cached_property
     def inputs(self) -> dict[str, Spec]:
@@ -43,7 +45,7 @@ class Wanted:
     def plain_names(self) -> set[str]:
         """Of every column that means something to the model."""
         features = (name for names in self.features.values() for name in names)
-        return set(map(plain_name, [*self.specs, self.label_column, *features]))
+        return set(map(plain_name, [*self.specs, self.label_column, *features, *self.kept]))
 
 
 class Columns:
@@ -65,7 +67,7 @@ class Columns:
         self._lists, self._features, self._has_header = lists, wanted.features, has_header
         self._file, self._specs, self._defaults = file, specs, wanted.defaults
         self.all_have_defaults = wanted.inputs.keys() <= wanted.defaults.keys()
-        self._width = first.width
+        self._width, self._kept = first.width, wanted.kept
         self._read_again = read_again
         self.notation = Notation(first.delimiter, self._numeric_cells)
         self.header = first.cells[: self._width]
@@ -105,6 +107,16 @@ class Columns:
                 shape
             )
         return values
+
+    def kept(self) -> dict[str, int]:
+        """Where each column is that is to be kept."""
+        found = {name: self._named(name) for name in self._kept}
+        missing = [name for name, column in found.items() if column is None]
+        if missing:
+            raise InputError(
+                f"--keep: {self._file} has no column {listing(missing)}. It has {listing(self.header, 20)}."
+            )
+        return {name: column for name, column in found.items() if column is not None}
 
     def misfit(self, row: Row) -> str | None:
         if len(row.cells) < self._width or any(row.cells[self._width :]):
@@ -155,7 +167,9 @@ class Columns:
         numbered = self._numbered(alias, left, size or len(left))
         if numbered:
             return numbered
-        others = [column for column in left if plain_name(self.header[column]) not in _BESIDE_FEATURES]
+        # A kept column may be a feature too, so only its name can say that it is none.
+        beside = {*_BESIDE_FEATURES, *filter(_NAMES_A_ROW.fullmatch, map(plain_name, self._kept))}
+        others = [column for column in left if plain_name(self.header[column]) not in beside]
         left = others if len(others) == size else left
         if size is not None and len(left) != size:
             surplus = f"Remove the others; labels go in a column headed {label}."

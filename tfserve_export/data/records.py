@@ -1,7 +1,7 @@
 """Stream examples from files, folders, tables, arrays, JSON Lines and request bodies."""
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
@@ -33,6 +33,7 @@ class Record:
     label: str | None = None
     problem: str | None = None
     number: float | None = None  # the label, where that is one
+    fields: Mapping[str, Any] | None = None  # of an instance in JSON, as it was written
 
 
 @dataclass(frozen=True)
@@ -209,8 +210,8 @@ class RecordReader(Wanted):
                     if self.defaults[alias] is None:
                         values[alias] = default_value(alias, None, self.specs[alias])
         except (codec.RequestError, InputError, ValueError, OSError) as cause:
-            return Record(where, problem=str(cause).removesuffix("."))
-        return _labelled(Record(where, values), instance.get(self.label_column))
+            return Record(where, problem=str(cause).removesuffix("."), fields=instance)
+        return _labelled(Record(where, values, fields=instance), instance.get(self.label_column))
 
 
 def _labelled(record: Record, label: Any) -> Record:

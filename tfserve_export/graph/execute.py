@@ -1,6 +1,7 @@
 """Run graphs, and ask TensorFlow for their shapes."""
 
 import re
+import traceback
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Self
 
@@ -33,7 +34,14 @@ def reason(error: Exception) -> str:
     node = next((line for line in lines if line.startswith("[[")), None)
     sentence = lines[max(lines.index(node) - 1, 0)] if node else " ".join(lines)
     place = re.sub(r"[\[\]{}]", "", node or "")
-    return re.sub(r"\{\{.*?\}\} ?", "", sentence)[:400].rstrip(". ") + (f" (at {place})" if node else "")
+    sentence = re.sub(r"\{\{.*?\}\} ?", "", sentence)[:400].rstrip(". ") or _where_it_was_raised(error)
+    return sentence + (f" (at {place})" if node else "")
+
+
+def _where_it_was_raised(error: Exception) -> str:
+    """For one without a message, as from a bare `assert`."""
+    kind, frames = type(error).__name__, traceback.extract_tb(error.__traceback__)
+    return f"{kind} in {frames[-1].name}(), at `{frames[-1].line}`" if frames else kind
 
 
 def new_session(graph: tf.Graph, *, optimize: bool = True, patient: bool = False, channels_last: bool = False) -> Any:

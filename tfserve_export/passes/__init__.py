@@ -32,6 +32,7 @@ from tfserve_export.passes.repair.branches import with_branches_resolved
 from tfserve_export.passes.repair.channels import PutChannelsLast
 from tfserve_export.passes.repair.decoders import guard_decoders
 from tfserve_export.passes.repair.dropout import without_disabled_dropout
+from tfserve_export.passes.repair.long_sums import SumInTwoSteps
 from tfserve_export.passes.repair.misfusion import avoid_wrong_fusions
 from tfserve_export.passes.repair.portable import clear_local_attrs, state_dct_method
 from tfserve_export.passes.repair.precision import compute_in_float32
@@ -45,7 +46,7 @@ _FOR_TENSORFLOW_ALONE = {
     RewriteRecurrentLoops.name,
     *(rule.name for rule in (UnfuseDenseLayers, RestateGelu, FuseResiduals, ConvolveSpectrally, ConvolveInTiles)),
 }
-_FOR_LITERT_ALONE = Pass.of(MaskByArithmetic), Pass("run rows singly", "exact", run_rows_singly)
+_FOR_LITERT_ALONE = Pass.of(SumInTwoSteps), Pass.of(MaskByArithmetic), Pass("run rows singly", "exact", run_rows_singly)
 _LOOP_OVER_THE_FRONT = Pass("loop over the front", "repair", loop_over_the_front, has_fallback=True)
 _LOOP_OVER_ROWS = Pass("loop over rows", "repair", loop_over_rows)
 

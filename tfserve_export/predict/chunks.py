@@ -1,6 +1,7 @@
 """The unit of work: consecutive rows, as arrays, with the ones that failed."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -27,6 +28,7 @@ class Chunk:
     stacks: list[Stack] = field(default_factory=list)
     failed_keys: list[Stack] = field(default_factory=list)
     errors: dict[int, str] = field(default_factory=dict)
+    kept: dict[str, Any] = field(default_factory=dict)  # whole columns of the input, as lists or Arrow's arrays
     warning: Finding | None = None
     skipped: Skipped = field(default_factory=Skipped)  # in all files; only a last chunk without rows has any
 

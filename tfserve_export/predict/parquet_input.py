@@ -54,7 +54,7 @@ def _naming(file: Path) -> Iterator[None]:
 
 def _partition_values(part: Path, reader: RecordReader, names: list[str]) -> dict[str, str | None]:
     """A folder named city=Bern stands for a column."""
-    wanted = set(map(plain_name, reader.specs)) - set(map(plain_name, names))
+    wanted = set(map(plain_name, [*reader.specs, *reader.kept])) - set(map(plain_name, names))
     pairs = (map(unquote, folder.split("=", 1)) for folder in part.parts[:-1] if "=" in folder)
     return {name: None if value == _HIVE_NULL else value for name, value in pairs if plain_name(name) in wanted}
 
@@ -78,15 +78,15 @@ def _chunks(
     lists = {at for at, name in enumerate(names) if _is_list(schema.field(name).type)}
     columns = Columns(file, Row(0, header, ","), reader, lists=lists)
     used = {column: header[column] for each in columns.of.values() for column in each}
-    stored = [name for name in used.values() if name not in constants]
+    kept = {name: header[column] for name, column in columns.kept().items()}
+    stored = [name for name in dict.fromkeys([*used.values(), *kept.values()]) if name not in constants]
     before = 0
     for batch in source.iter_batches(size, columns=stored, use_threads=False):
-        arrays = {
-            column: pa.repeat(pa.scalar(constants[name], pa.string()), len(batch)) if name in constants else batch[name]
-            for column, name in used.items()
-        }
-        chunk = Chunk(start + before, f"{file}:", np.arange(before + 1, before + len(batch) + 1))
-        arrays = {column: _unwrapped(array) for column, array in arrays.items()}
+        named = {name: pa.repeat(pa.scalar(value, pa.string()), len(batch)) for name, value in constants.items()}
+        named |= {name: _unwrapped(batch[name]) for name in stored}
+        arrays = {column: named[name] for column, name in used.items()}
+        places = np.arange(before + 1, before + len(batch) + 1)
+        chunk = Chunk(start + before, f"{file}:", places, kept={name: named[own] for name, own in kept.items()})
         for low, high in pairwise(_edges(list(arrays.values()), len(batch))):
             _add_rows(chunk, reader, columns, arrays, low=low, high=high)
         yield chunk

@@ -1,9 +1,11 @@
 """Write answers as Parquet, with no Python work for each row."""
 
+import json
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +21,7 @@ _GROUP_ROWS, _GROUP_BYTES = 2**16, 32_000_000  # a row group is written when it 
 
 
 def write_parquet(file: Path, names: list[str], outputs: Mapping[str, Spec], chunks: Iterable[Chunk]) -> None:
-    """Write the answers as Parquet. `names` are the columns for the place, the outputs and the error."""
+    """Write the answers as Parquet. `names` are the columns for the place, what is kept, the outputs and the error."""
     chunks, first = iter(chunks), []
     for chunk in chunks:  # where the signature does not give a rank, the first answer does
         first.append(chunk)
@@ -27,7 +29,9 @@ def write_parquet(file: Path, names: list[str], outputs: Mapping[str, Spec], chu
             break
     answer = next((stack.values for chunk in first for stack in chunk.stacks), None)
     ranks = {alias: answer[alias].ndim if answer else len(spec.shape or [None]) for alias, spec in outputs.items()}
-    kinds = [pa.string(), *(_type(alias, spec, ranks[alias]) for alias, spec in outputs.items()), pa.string()]
+    kept = [_kept(each).type for each in first[0].kept.values()] if first else []
+    kept = kept or [pa.string()] * (len(names) - len(outputs) - 2)
+    kinds = [pa.string(), *kept, *(_type(alias, spec, ranks[alias]) for alias, spec in outputs.items()), pa.string()]
     schema = pa.schema(zip(names, kinds, strict=True))
     texts = [alias for alias, spec in outputs.items() if spec.dtype == "string"]  # scores and places never repeat
 
@@ -79,10 +83,25 @@ def _record_batch(chunk: Chunk, schema: pa.Schema) -> pa.RecordBatch:
         _in_place(
             [(rows, _array(each.name, values, each.type)) for rows, values in chunk.column(each.name)], each, chunk
         )
-        for each in list(schema)[1:-1]
+        for each in list(schema)[1 + len(chunk.kept) : -1]
     )
+    kept = [_as_in(field, _kept(values)) for field, values in zip(list(schema)[1:], chunk.kept.values(), strict=False)]
     errors = [(np.array(list(chunk.errors), int), _texts(chunk.errors.values()))] if chunk.errors else []
-    return pa.record_batch([places, *outputs, _in_place(errors, schema[-1], chunk)], schema=schema)
+    return pa.record_batch([places, *kept, *outputs, _in_place(errors, schema[-1], chunk)], schema=schema)
+
+
+def _kept(values: list[Any] | pa.Array) -> pa.Array:
+    """Parquet's columns keep their type. Those of other files state none, so they are text."""
+    if not isinstance(values, list):
+        return values
+    return pa.array([each if isinstance(each, str | None) else json.dumps(each) for each in values], pa.string())
+
+
+def _as_in(field: pa.Field, values: pa.Array) -> pa.Array:
+    try:
+        return values.cast(field.type)
+    except pa.ArrowException as cause:
+        raise InputError(f"--keep {field.name} is {field.type} in one file, and {values.type} in another.") from cause
 
 
 def _in_place(parts: list[tuple[np.ndarray, pa.Array]], field: pa.Field, chunk: Chunk) -> pa.Array:

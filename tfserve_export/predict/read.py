@@ -3,13 +3,14 @@
 import math
 import re
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
+from tfserve_export.core.errors import InputError
 from tfserve_export.core.extras import needs_extra
 from tfserve_export.core.packed import content_suffix
 from tfserve_export.core.tensors import Signature, Spec
@@ -116,6 +117,7 @@ class ChunkReader:
             stacks=[done.stack],
             failed_keys=done.failed_keys,
             errors=done.errors,
+            kept={name: [_cell(row, column) for row in rows] for name, column in columns.kept().items()},
         )
 
     def _others(self, path: Path, start: int) -> Iterator[Chunk]:
@@ -144,4 +146,16 @@ class ChunkReader:
             else:
                 chunk.stacks.append(Stack(rows, stacked(run)))
             at += len(run)
-        return chunk
+        records = [record for run in runs for record in run]
+        return replace(chunk, kept={name: [_field(record, name) for record in records] for name in self.records.kept})
+
+
+def _cell(row: Row, column: int) -> str | None:
+    return row.cells[column] if column < len(row.cells) else None
+
+
+def _field(record: Record, name: str) -> Any:
+    """An instance may leave a field out, as JSON does for a value that is missing."""
+    if record.fields is None and not record.problem:
+        raise InputError(f"--keep {name} needs a table or instances in JSON, and {record.where} is neither.")
+    return (record.fields or {}).get(name)

@@ -2,8 +2,9 @@
 
 import csv
 import json
+import re
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from tfserve_export.data.codec import to_json
 from tfserve_export.data.table import as_text
 from tfserve_export.predict.chunks import Chunk
 from tfserve_export.predict.read import parquet_parts
+
+_SIGNED_NUMBER = re.compile(r"-\d+([.,]\d+)?([eE][+-]?\d+)?", re.ASCII)  # as in a kept cell, which is no formula
 
 
 def require_writable(target: Path, inputs: list[Path]) -> None:
@@ -35,8 +38,13 @@ def require_writable(target: Path, inputs: list[Path]) -> None:
             import pyarrow  # noqa: F401
 
 
-def write_file(target: Path, outputs: Mapping[str, Spec], chunks: Iterable[Chunk]) -> None:
-    names = [_unlike(outputs, "input"), *outputs, _unlike(outputs, "error")]
+def write_file(target: Path, outputs: Mapping[str, Spec], chunks: Iterable[Chunk], kept: Sequence[str] = ()) -> None:
+    """The columns are the row's place, the `kept` ones of the input, the outputs and the error."""
+    names = [*outputs]
+    for name in (*kept, "input", "error"):
+        names.append(_unlike(names, name))
+    *copied, place, error = names[len(outputs) :]
+    names = [place, *copied, *outputs, error]
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".predict-", dir=target.parent) as folder:
         draft = Path(folder, "draft")
@@ -44,7 +52,7 @@ def write_file(target: Path, outputs: Mapping[str, Spec], chunks: Iterable[Chunk
             case ".csv":
                 _write_csv(draft, names, outputs, chunks)
             case ".jsonl":
-                _write_json_lines(draft, names, chunks)
+                _write_json_lines(draft, names, outputs, chunks)
             case _:
                 from tfserve_export.predict.parquet_output import write_parquet
 
@@ -63,21 +71,22 @@ def json_columns(chunk: Chunk, aliases: Iterable[str]) -> Iterator[list[Any]]:
         yield column
 
 
-def _unlike(outputs: Mapping[str, Spec], name: str) -> str:
+def _unlike(taken: Collection[str], name: str) -> str:
     """The model's own names come first."""
-    return _unlike(outputs, f"_{name}") if name in outputs else name
+    return _unlike(taken, f"_{name}") if name in taken else name
 
 
-def _columns(chunk: Chunk, names: list[str]) -> list[list[Any]]:
+def _columns(chunk: Chunk, outputs: Iterable[str]) -> list[list[Any]]:
     rows = range(len(chunk))
-    return [list(map(chunk.place, rows)), *json_columns(chunk, names[1:-1]), list(map(chunk.errors.get, rows))]
+    kept = [each if isinstance(each, list) else each.to_pylist() for each in chunk.kept.values()]
+    return [list(map(chunk.place, rows)), *kept, *json_columns(chunk, outputs), list(map(chunk.errors.get, rows))]
 
 
-def _write_json_lines(file: Path, names: list[str], chunks: Iterable[Chunk]) -> None:
+def _write_json_lines(file: Path, names: list[str], outputs: Iterable[str], chunks: Iterable[Chunk]) -> None:
     with file.open("w", encoding="utf-8") as stream:
         for chunk in chunks:
-            rows = (dict(zip(names, row, strict=True)) for row in zip(*_columns(chunk, names), strict=True))
-            stream.writelines(f"{json.dumps(row)}\n" for row in rows)
+            rows = (dict(zip(names, row, strict=True)) for row in zip(*_columns(chunk, outputs), strict=True))
+            stream.writelines(f"{json.dumps(row, default=str)}\n" for row in rows)  # Parquet also has dates
 
 
 def _write_csv(file: Path, names: list[str], outputs: Mapping[str, Spec], chunks: Iterable[Chunk]) -> None:
@@ -86,8 +95,8 @@ def _write_csv(file: Path, names: list[str], outputs: Mapping[str, Spec], chunks
         writer = csv.writer(stream)
         writer.writerow(map(as_text, names))
         for chunk in chunks:
-            columns = _columns(chunk, names)
-            for at, spec in enumerate(outputs.values(), 1):
+            columns = _columns(chunk, outputs)
+            for at, spec in enumerate(outputs.values(), 1 + len(chunk.kept)):
                 if spec.shape and spec.shape[1:] == (1,):  # a spreadsheet cannot sum lists
                     columns[at] = [value and value[0] for value in columns[at]]
             writer.writerows(zip(*(map(_csv_cell, column) for column in columns), strict=True))
@@ -95,7 +104,7 @@ def _write_csv(file: Path, names: list[str], outputs: Mapping[str, Spec], chunks
 
 def _csv_cell(value: Any) -> Any:
     if isinstance(value, str):
-        return as_text(value)
-    if isinstance(value, dict):
+        return value if _SIGNED_NUMBER.fullmatch(value) else as_text(value)
+    if isinstance(value, dict) and value.keys() == {"b64"}:
         return as_text(value["b64"])
-    return json.dumps(value, ensure_ascii=False) if isinstance(value, list) else value
+    return json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, list | dict) else value

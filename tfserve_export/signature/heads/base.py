@@ -11,7 +11,7 @@ from tfserve_export.config.heads import HeadSection, LabelsSection
 from tfserve_export.core.description import OutputDescription
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.findings import Finding
-from tfserve_export.core.phrases import counted, listing
+from tfserve_export.core.phrases import counted, listing, shape_text
 from tfserve_export.core.questions import Question
 from tfserve_export.core.scores import Answer, Loss
 from tfserve_export.core.tensors import Batch
@@ -46,6 +46,11 @@ class ModelOutputs:
     @property
     def floats(self) -> list[str]:
         return [alias for alias, values in self.answers[0].items() if is_float(values)]
+
+    def shown(self, alias: str) -> str:
+        """An output's shape for a message. A size that differs between the examples is free."""
+        sizes = zip(*(each[alias].shape[1:] for each in self.answers), strict=False)
+        return shape_text((None, *(each[0] if len(set(each)) == 1 else None for each in sizes)))
 
     def is_ranked(self, alias: str) -> bool:
         """Whether the model sorts that output itself, so that a place in it is a rank and not a class."""

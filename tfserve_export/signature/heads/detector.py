@@ -7,7 +7,7 @@ import numpy as np
 
 from tfserve_export.config.heads import DetectionSettings
 from tfserve_export.core.errors import InputError
-from tfserve_export.core.phrases import listing, shape_text
+from tfserve_export.core.phrases import listing
 from tfserve_export.core.questions import Question
 from tfserve_export.core.scores import Activation
 from tfserve_export.core.tensors import Batch
@@ -104,7 +104,7 @@ class _DetectorReading:
         if axis := axis_that_starts_with(network, network.outputs[alias], BOX_COLUMNS):
             return axis == 1
         readings = {"last": "it is [rows, boxes, 4 + scores]", "first": "it is [rows, 4 + scores, boxes]"}
-        seen = f"Either axis of {alias} {shape_text((None, first, last))} could list the boxes."
+        seen = f"Either axis of {alias} {self._outputs.shown(alias)} could list the boxes."
         self._ask("axis", seen, readings)
         return False
 
@@ -120,7 +120,7 @@ class _DetectorReading:
             scores = [alias for alias in (boxes if has_scores_too else others) if stated.of in (alias, None)]
             if len(scores) == 1:
                 return boxes[0], scores[0]
-        found = listing(f"{alias} {shape_text((None, *shape[1:]))}" for alias, shape in shapes.items())
+        found = listing(f"{alias} {self._outputs.shown(alias)}" for alias in shapes)
         raise InputError(
             "output.boxes must name the output [rows, boxes, 4], and output.of the output [rows, boxes, classes], "
             f"unless one holds both. The model has: {found}."

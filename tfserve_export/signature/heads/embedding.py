@@ -9,7 +9,7 @@ from tfserve_export.config.heads import EmbeddingSettings
 from tfserve_export.core.description import OutputDescription
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.findings import Finding, ok
-from tfserve_export.core.phrases import listing, shape_text
+from tfserve_export.core.phrases import listing
 from tfserve_export.core.questions import Question
 from tfserve_export.core.scores import Answer
 from tfserve_export.core.tensors import LENGTHS, OWN_MASK, Batch
@@ -36,7 +36,7 @@ class Embedding(Head[EmbeddingSettings]):
         self._width = shape[0 if self._is_channels_first else -1] if shape else 1
         is_one_vector = all(math.prod(each) == self._width for each in shapes)
         self._pool = "none" if is_one_vector else self.output.pool or "mean"
-        shown = f"{self.of} {shape_text((None, *shape))}"
+        shown = f"{self.of} {outputs.shown(self.of)}"
         if self._pool == "none" and not is_one_vector:
             raise InputError(
                 f"output.pool=none needs one vector for each row, but it is {shown}. Set output.pool to mean or first."
@@ -95,7 +95,7 @@ class Embedding(Head[EmbeddingSettings]):
         if math.prod(shape[:-1]) > 1 and (len(shape) > 2 or moves_the_last_axis(network, tensor, rank)):
             places = "height, width" if len(shape) > 2 else "steps"
             readings = {"last": f"it is [rows, {places}, channels]", "first": f"it is [rows, channels, {places}]"}
-            seen = f"Either axis of {self.of} {shape_text((None, *shape))} could hold the channels."
+            seen = f"Either axis of {self.of} {outputs.shown(self.of)} could hold the channels."
             self._questions.append(self._question("axis", seen, readings))
         return False
 

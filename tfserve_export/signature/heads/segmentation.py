@@ -46,7 +46,7 @@ class Segmentation(Head[SegmentationSettings]):
         if self.of not in maps or self._depth > (1 if self._holds_classes else _MOST_CLASSES):
             raise InputError(
                 "output=segmentation needs [rows, height, width, classes] scores, or [rows, height, width] classes, "
-                f"but {self.of} is {first[self.of].dtype} {shape_text((None, *self._shape))}."
+                f"but {self.of} is {first[self.of].dtype} {outputs.shown(self.of)}."
             )
         self._meaning: Meaning | None = None
         if self._holds_classes:

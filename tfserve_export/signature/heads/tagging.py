@@ -9,7 +9,7 @@ from tfserve_export.config.heads import TaggingSettings
 from tfserve_export.core.description import OutputDescription
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.findings import Finding
-from tfserve_export.core.phrases import listing, shape_text
+from tfserve_export.core.phrases import listing
 from tfserve_export.core.questions import Question
 from tfserve_export.core.scores import Answer
 from tfserve_export.core.tensors import LENGTHS, Batch
@@ -46,7 +46,7 @@ class Tagging(Head[TaggingSettings]):
             )
         for answer, shapes in zip(outputs.answers, outputs.input_shapes, strict=True):
             if answer[self.of].shape[:-1] != shapes[self.tokens.alias]:
-                shown = shape_text((None, *answer[self.of].shape[1:]))
+                shown = outputs.shown(self.of)
                 raise InputError(f"output=tagging needs a score for each token and tag, but {self.of} is {shown}.")
         width = outputs.answers[0][self.of].shape[-1]
         self._check_labels(width)

@@ -12,7 +12,6 @@ from tfserve_export.config.heads import ScoreSettings
 from tfserve_export.core.description import OutputDescription
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.findings import Finding
-from tfserve_export.core.phrases import shape_text
 from tfserve_export.core.questions import Question
 from tfserve_export.core.scores import Activation
 from tfserve_export.core.tensors import Batch
@@ -38,7 +37,7 @@ class VectorHead(Head[Scores]):
         if sum(size > 1 for size in shape) > 1:
             raise InputError(
                 f"output={self.output.kind} and labels need one vector for each row, "
-                f"but {self.of} is {shape_text((None, *shape))}."
+                f"but {self.of} is {outputs.shown(self.of)}."
             )
         self.width = math.prod(shape)
         self._outputs = outputs
