@@ -50,7 +50,7 @@ def save_what_the_reader_has():
 
     def sentiment():
         ids = v1.placeholder(tf.int32, [None, None])
-        return {"input_ids": ids}, {"logits": tf.reduce_max(tf.gather(random(6, 2), ids[:, :2]), 1)}
+        return {"input_ids": ids}, {"logits": tf.cast(ids[:, :2], tf.float32) @ random(2, 2) + 1}
 
     save_model(sentiment, "sentiment/saved_model/1")
     Path("sentiment/vocab.txt").write_text("[PAD]\n[UNK]\n[CLS]\n[SEP]\na\nfilm\n")

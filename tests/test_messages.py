@@ -5,9 +5,17 @@ import pytest
 
 import tfserve_export
 from tfserve_export import InputError
+from tfserve_export.graph.execute import reason
 
 
 def test_a_failure_without_a_message_is_named_by_its_place():
+    with pytest.raises(StopIteration) as caught:
+        next(iter([]))
+    assert "StopIteration" in reason(caught.value)
+    assert "next(iter([]))" in reason(caught.value)
+
+
+def test_a_model_that_cannot_be_traced_names_the_kind_of_its_failure():
     class Picky(keras.Model):
         def call(self, x):
             if x.shape[0] is None:

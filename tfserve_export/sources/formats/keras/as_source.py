@@ -121,7 +121,7 @@ def traced_by(caller: Any) -> Traced:
     except Exception as cause:  # Keras raises whatever its layers do
         raise_ours_behind(cause)
         takes = listing(f"{name} {spec}" for name, spec in caller.specs.items())
-        raise InputError(f"The model cannot be traced on {takes}: {reason(cause)}.") from cause
+        raise InputError(f"The model cannot be traced on {takes} ({type(cause).__name__}): {reason(cause)}.") from cause
 
 
 def stated_inputs(given: InputSection) -> dict[str, Spec]:
