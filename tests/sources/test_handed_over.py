@@ -123,6 +123,43 @@ def test_each_line_of_the_question_serves_its_model(cli, export):
     assert [cli(command, "both.tar.gz", *answers[0])[0] for command in ("inspect", "init")] == [0, 0]
 
 
+class Reusable(tf.Module):
+    """With the arguments of TensorFlow Hub's image models. Its variables share a name."""
+
+    def __init__(self):
+        self.first, self.second = tf.Variable([1.0, 2, 3], name="w"), tf.Variable([4.0, 5, 6], name="w")
+        self.offset = tf.constant(np.float32([7, 8, 9]))
+
+    @tf.function
+    def __call__(self, inputs, training=False, momentum=0.5):
+        scaled = inputs * self.second + self.offset
+        return {"z": -scaled if training else scaled * momentum, "a": inputs - self.first}
+
+
+def save_reusable(*widths):
+    module = Reusable()
+    for width in widths:
+        for training in (True, False):
+            module.__call__.get_concrete_function(tf.TensorSpec([None, width]), training, tf.TensorSpec([]))
+    tf.saved_model.save(module, "module", signatures={})
+
+
+def test_a_hub_model_without_a_signature_answers_as_its_call(export):
+    save_reusable(3)
+    x = np.float32([[1, 10, 100], [2, 3, 4]])
+    reply = served(export(f"source={shutil.make_archive('hub', 'gztar', 'module')}").path, inputs=x)
+    expected = tf.saved_model.load("module")(x)
+    assert {key: each.tolist() for key, each in reply.items()} == {
+        key: each.numpy().tolist() for key, each in expected.items()
+    }
+
+
+def test_a_call_with_several_forms_is_not_guessed(export):
+    save_reusable(3, 1)
+    with pytest.raises(InputError, match="__call__ has 2 forms"):
+        export("source=module")
+
+
 @pytest.mark.slow
 def test_each_job_of_a_sweep_reads_its_own_copy(cli):
     shutil.make_archive("model", "zip", save_multiplier("theirs", 2))

@@ -10,6 +10,7 @@ from tfserve_export.graph.files import read_meta_graphs
 from tfserve_export.graph.nodes import canonical, node_name
 from tfserve_export.sources.formats.graph_files import graph_source
 from tfserve_export.sources.formats.keras.metadata import saved_losses
+from tfserve_export.sources.formats.reusable import with_call_as_signature
 from tfserve_export.sources.location import Location
 from tfserve_export.sources.reader import Reader, ReadOptions
 from tfserve_export.sources.source import Source
@@ -46,6 +47,9 @@ class SavedModelReader(Reader):
             return Source(location=location, format=self.name, store=store)
         meta = min(read_meta_graphs(location.graph_file), key=_distance_from_serving)
         source = graph_source(location, self.name, meta, store)
+        callable_meta = None if source.signatures else with_call_as_signature(meta, source)
+        if callable_meta:
+            source = graph_source(location, self.name, callable_meta, store)
         original, saver = source.original, meta.saver_def
         if store and saver.restore_op_name in source.graph:
             original = replace(
