@@ -176,6 +176,8 @@ def _build_alone(plan: Plan, folder: Path) -> Proved:
 
 def _with_archives_opened(config: Config, copies: Copies) -> Config:
     """Any file that the recipe reads may lie in an archive, as labels do beside their model."""
+    if isinstance(config.source, Path):
+        copies.opened(config.source)  # which may be the tokeniser's folder too
     read = {key: value for key, value in config if key not in ("source", "export_dir")}
     reached = copies.with_paths_reached(read)
     return config.model_copy(update={key: value for key, value in reached.items() if value != read[key]})

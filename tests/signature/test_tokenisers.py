@@ -1,6 +1,7 @@
 """input.tokenizer, against `tokenizers` and `sentencepiece`."""
 
 import json
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -228,6 +229,21 @@ def test_a_folder_supplies_the_tokeniser_and_its_length(export):
     np.testing.assert_allclose(reply["y"], [model.states(library.encode(each).ids).sum(0) for each in TEXTS], atol=1e-4)
     saved(library, 8, "bert")
     assert asked(export, *arguments).keys() == {"input.max_tokens"}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("top", ["bert", "."])
+def test_save_pretrained_in_an_archive(export, top):
+    library = trained("WordPiece")
+    model = Encoder(library.get_vocab_size())
+    shutil.copytree(model.source().removeprefix("source="), "all/bert/saved_model/1")
+    library.save("all/bert/tokenizer.json")
+    write("all/bert/tokenizer_config.json", model_max_length=12)
+    write("all/bert/config.json")
+    shutil.make_archive("bert", "zip", Path("all", top))
+    reply = served(export("source=bert.zip", "input=text").path, text=TEXTS)
+    library.enable_truncation(12)
+    np.testing.assert_allclose(reply["y"], [model.states(library.encode(each).ids).sum(0) for each in TEXTS], atol=1e-4)
 
 
 def test_an_older_folder_has_only_a_vocabulary():

@@ -148,10 +148,7 @@ def test_a_hub_model_without_a_signature_answers_as_its_call(export):
     save_reusable(3)
     x = np.float32([[1, 10, 100], [2, 3, 4]])
     reply = served(export(f"source={shutil.make_archive('hub', 'gztar', 'module')}").path, inputs=x)
-    expected = tf.saved_model.load("module")(x)
-    assert {key: each.tolist() for key, each in reply.items()} == {
-        key: each.numpy().tolist() for key, each in expected.items()
-    }
+    np.testing.assert_equal(reply, {key: each.numpy() for key, each in tf.saved_model.load("module")(x).items()})
 
 
 def test_a_call_with_several_forms_is_not_guessed(export):
@@ -253,6 +250,13 @@ def test_an_archive_that_expands_a_thousandfold(pack, monkeypatch):
     monkeypatch.setattr(archives, "FREE_BYTES", 1_000_000)
     with pytest.raises(InputError, match="unpacks to more than the limit"):
         unpacked(pack(bytes(3_000_000)))
+
+
+def test_a_keras_file_is_held_to_the_same_limit(export, monkeypatch):
+    monkeypatch.setattr(archives, "FREE_BYTES", 1_000_000)
+    write({"m.keras": zipped({"config.json": "{}", "model.weights.h5": bytes(3_000_000)})})
+    with pytest.raises(InputError, match="unpacks to more than the limit"):
+        export("source=m.keras")
 
 
 def test_a_zip_that_understates_its_size():

@@ -27,6 +27,7 @@ _TAR_MARK_AT = 257
 _CHUNK_BYTES = 1 << 20
 _LONGEST_LINK = 4096
 _ENCRYPTED, _NAMED_IN_UTF8 = 0x1, 0x800  # flags of a zip entry
+_BOUNDED_METHODS = zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED  # zipfile expands a block of any other whole
 _BY_HAND = "If you trust it, unpack it yourself and name the folder."
 
 
@@ -63,6 +64,18 @@ def is_pytorch(zipped: list[str]) -> bool:
 def is_litter(name: str) -> bool:
     """What macOS adds to an archive, or to a disk of another system."""
     return name == "__MACOSX" or name.startswith("._")
+
+
+def require_zip_within_limits(file: Path) -> None:
+    """By the sizes that it states, beyond which zipfile never reads."""
+    with zipfile.ZipFile(file) as archive:
+        members = archive.infolist()
+    _require_few(file, len(members))
+    _Allowance(file).spend(sum(member.file_size for member in members))
+    if any(member.flag_bits & _ENCRYPTED for member in members):
+        raise InputError(f"{file} needs a password. {_BY_HAND}")
+    if any(member.compress_type not in _BOUNDED_METHODS for member in members):
+        raise InputError(f"{file} is compressed by another method than deflate. {_BY_HAND}")
 
 
 def unpack(archive: Path, folder: Path) -> list[str]:
@@ -154,15 +167,9 @@ def _tar_stream(file: Path) -> Any:
 
 
 def _zip_entries(file: Path) -> Iterator[_Entry]:
+    require_zip_within_limits(file)
     with zipfile.ZipFile(file) as archive:
-        members = archive.infolist()
-        _require_few(file, len(members))
-        _Allowance(file).spend(sum(member.file_size for member in members))  # what it admits to is refused at once
-        for member in members:
-            if member.flag_bits & _ENCRYPTED:
-                raise InputError(f"{file} needs a password. {_BY_HAND}")
-            if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # zipfile bounds no other
-                raise InputError(f"{file} is compressed by another method than deflate. {_BY_HAND}")
+        for member in archive.infolist():
             name = _zipped_name(member)
             with archive.open(member) as content:
                 if stat.S_ISLNK(member.external_attr >> 16):

@@ -53,7 +53,12 @@ class Copies(ExitStack):
         return self.reached(self._folder_of(archive) / inside)
 
     def with_paths_reached(self, settings: Value) -> Value:
-        return _mapped(settings, lambda each: self.reached(each) if isinstance(each, Path) else each)
+        """The path of an archive that is open already means its folder."""
+
+        def reach(value: Any) -> Any:
+            return self._unpacked.get(value) or self.reached(value) if isinstance(value, Path) else value
+
+        return _mapped(settings, reach)
 
     def archive_name(self, path: Path) -> str | None:
         """Without its ending, if `path` is the folder of a whole archive."""

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 import h5py
 
+from tfserve_export.core.archives import require_zip_within_limits
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.paths import read_text
 from tfserve_export.core.phrases import listing
@@ -61,6 +62,8 @@ class SavedKeras:
 def read_saved(location: Location) -> SavedKeras:
     file = location.path
     try:
+        if file.is_file() and zipfile.is_zipfile(file):
+            require_zip_within_limits(file)
         saved = _from_archive(file) if file.is_dir() or zipfile.is_zipfile(file) else _from_hdf5(file)
         with saved.weights() as weights:
             outside = _links_out(weights)
