@@ -179,6 +179,7 @@ PASS_FAULTS = {
     "drop updates": (updating, swapping("Sub", "AddV2")),
     "state the DCT": (decoding(producer=17), setting("DecodeJpeg", dct_method="INTEGER_FAST")),
     "clear local attributes": (frozen(pinned), swapping("Relu", "Relu6")),  # only large inputs show it
+    "restate modules": (lambda: {"source": FIXTURES / "jax/batch_of_1"}, negating),
     "put channels last": (
         frozen(lambda x: tf.nn.relu(conv(x, data_format="NCHW")), (None, 4, 6, 6)),
         RELU_TO_TANH,

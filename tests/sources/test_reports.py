@@ -9,7 +9,7 @@ from support import PUBLIC, needs_public, served
 
 pytestmark = pytest.mark.slow
 
-REPORTS = [file for file in PUBLIC.parent.glob("reports/*/case.json") if file.parent.name != "jax_export_savedmodel"]
+REPORTS = list(PUBLIC.parent.glob("reports/*/case.json"))
 CASES = sorted([*PUBLIC.glob("harder/*/case.json"), *REPORTS])
 
 

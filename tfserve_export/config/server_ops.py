@@ -2,16 +2,44 @@
 
 import json
 import re
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
 RELEASES = ("2.15.1", "2.16.1", "2.17.0", "2.17.1", "2.18.0", "2.18.1", "2.19.0", "2.19.1", "2.20.0", "2.21.0")
 DEFAULT_RELEASE = RELEASES[-1]
+ENABLE_XLA = "--xla_cpu_compilation_enabled=true"  # a server starts without XLA
 WEBP_SINCE = "2.20"  # no table shows it: DecodeImage is older than its WebP
 # Servers before 2.20 link TensorFlow Text 2.12.1 (tensorflow/serving#4057). These are the ops that it has gained since.
 _NEWER_TEXT_SINCE = "2.20"
 _NEWER_TEXT_OPS = frozenset({"TFText>RoundRobinTrim", "TFText>RoundRobinGenerateMasks", "TFText>Utf8Binarize"})
 _OUR_TENSORFLOW = "2.22"  # it has no server yet, but recipes name it
+
+
+@dataclass(frozen=True)
+class ModuleSupport:
+    """The newest module from JAX that a server runs."""
+
+    call_version: int  # of XlaCallModule
+    stablehlo: tuple[int, ...]
+
+
+# From each TensorFlow wheel: compiler/tf2xla/python/xla.py, and stablehlo/dialect/Version.h among its headers.
+_MODULE_SUPPORT: dict[tuple[int, ...], ModuleSupport] = {
+    (2, 15): ModuleSupport(8, (0, 14)),
+    (2, 16): ModuleSupport(9, (0, 17)),
+    (2, 17): ModuleSupport(9, (1, 1)),
+    (2, 18): ModuleSupport(9, (1, 7)),
+    (2, 19): ModuleSupport(9, (1, 9)),
+    (2, 20): ModuleSupport(10, (1, 12)),
+    (2, 21): ModuleSupport(10, (1, 13)),
+}
+# The custom calls that came after 2.15, by the first release whose library holds their names.
+_CUSTOM_CALL_SINCE = {
+    "mhlo.erf": "2.16",
+    "stablehlo.dynamic_approx_top_k": "2.17",
+    **{f"mhlo.{name}": "2.21" for name in ("acos", "acosh", "asin", "asinh", "atanh", "cosh", "sinh")},
+}
 
 
 def series(text: str) -> tuple[int, ...]:
@@ -43,6 +71,14 @@ def is_released(version: str) -> bool:
 
 def decodes_webp(version: str | None) -> bool:
     return series(server_release(version)) >= series(WEBP_SINCE)
+
+
+def module_support(version: str | None) -> ModuleSupport:
+    return _MODULE_SUPPORT[series(server_release(version))]
+
+
+def missing_custom_calls(version: str | None) -> set[str]:
+    return {name for name, since in _CUSTOM_CALL_SINCE.items() if series(server_release(version)) < series(since)}
 
 
 def missing_text_ops(version: str | None) -> frozenset[str]:

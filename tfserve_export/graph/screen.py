@@ -12,6 +12,7 @@ from tfserve_export.core.phrases import listing
 from tfserve_export.graph.extensions import TEXT, why_it_cannot_run_here
 from tfserve_export.graph.graph import Graph
 from tfserve_export.graph.nodes import attr, op_def
+from tfserve_export.graph.xla import CALL_MODULE, module_refusal
 
 VARIABLES = ("Variable", "VariableV2", "VarHandleOp")
 TABLE = re.compile(r"(Mutable(Dense)?)?HashTable(OfTensors)?(V2)?")
@@ -43,6 +44,7 @@ _HARMLESS_STATE = re.compile(
 )
 _STATELESS_BUT_HARMFUL = re.compile(
     r"Abort|MatchingFiles|ImmutableConst|GenerateVocabRemapping|Debug\w+|\w*Accumulator\w*|\w*TPU\w*|Kernel\w+|_\w+"
+    r"|XlaCustomCall\w*"
 )
 
 
@@ -110,6 +112,8 @@ def _reason(node: NodeDef) -> Finding | None:
     if PIPELINE.fullmatch(node.op):
         remedy = "Name the tensor that it yields in model.inputs."
         return error("ops.input-pipeline", "Reads from a training input pipeline", remedy)
+    if node.op == CALL_MODULE:
+        return module_refusal(node)
     if node.op == "PrintV2" and not attr(node, "output_stream").s.startswith(b"file://"):
         return None
     harmless = any(kind.fullmatch(node.op) for kind in (_HARMLESS_STATE, TEXT, TABLE, WRITE, RANDOM))

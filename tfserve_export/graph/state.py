@@ -11,8 +11,9 @@ from tfserve_export.graph.analysis.updates import updates_in, value_sources
 from tfserve_export.graph.execute import evaluate, static_nodes
 from tfserve_export.graph.graph import PASS_THROUGH, Graph
 from tfserve_export.graph.network import Network
-from tfserve_export.graph.nodes import attr, data_inputs, node_name
+from tfserve_export.graph.nodes import attr, data_inputs, node_name, output_index
 from tfserve_export.graph.screen import VARIABLES
+from tfserve_export.graph.xla import input_handed_back
 
 _ASSIGNMENTS = ("Assign", "AssignVariableOp")
 _INCREMENTS = {"AssignAdd": "AddV2", "AssignAddVariableOp": "AddV2", "AssignSub": "Sub", "AssignSubVariableOp": "Sub"}
@@ -88,6 +89,8 @@ def _reaching_outputs(
 
 def _is_idle(network: Network, update: NodeDef) -> bool:
     """At inference, TensorFlow 1's fused batch norm still updates its statistics, by a step of zero."""
+    if update.op == "AssignVariableOp":
+        return _writes_back_what_was_read(network, update)
     if update.op not in _INCREMENTS:
         return False
     step = network[network.origin(update.input[1])]
@@ -96,6 +99,16 @@ def _is_idle(network: Network, update: NodeDef) -> bool:
     static = static_nodes(network.subgraph([step.name]))
     factors = [tensor for tensor in data_inputs(step) if node_name(tensor) in static]
     return any(not value.any() for value in evaluate(network, factors))
+
+
+def _writes_back_what_was_read(network: Network, update: NodeDef) -> bool:
+    """Keras on JAX passes every variable that training does not fit through its module, and assigns the result."""
+    value = network.origin(update.input[1], PASS_THROUGH | {"PreventGradient"})
+    given = input_handed_back(network[value], output_index(value))
+    if given is None:
+        return False
+    read = network[network.origin(given)]
+    return read.op == "ReadVariableOp" and network.origin(read.input[0]) == network.origin(update.input[0])
 
 
 def _users(graph: Graph, variable: str) -> list[NodeDef]:

@@ -1,6 +1,6 @@
 """Every use of a private TensorFlow API, so that a new release of TensorFlow has one file to be checked against.
 
-The one exception is a program of its own, artefacts/litert/converter_process.py.
+The exceptions are programs of their own: artefacts/litert/converter_process.py and graph/mlir_process.py.
 """
 
 from collections.abc import Callable, Iterator
@@ -10,6 +10,7 @@ from typing import Any
 import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.framework.op_def_pb2 import OpDef
+from tensorflow.python import _pywrap_mlir
 from tensorflow.python.client import pywrap_tf_session as c_api
 from tensorflow.python.eager import context
 from tensorflow.python.framework import convert_to_constants, op_def_registry
@@ -61,3 +62,22 @@ def litert_schema() -> Any:
     from tensorflow.lite.python import schema_py_generated
 
     return schema_py_generated
+
+
+def mlir_library() -> str:
+    """The file of TensorFlow's binding of MLIR. The public `run_pass_pipeline` takes no bytecode."""
+    return _pywrap_mlir.__file__
+
+
+def stablehlo_library() -> Any:
+    """StableHLO's own functions for portable modules. Only models from JAX need them."""
+    from tensorflow.compiler.mlir.stablehlo import stablehlo
+
+    return stablehlo
+
+
+def newest_call_version() -> int:
+    """The highest `version` of XlaCallModule that this TensorFlow runs."""
+    from tensorflow.compiler.tf2xla.python import xla
+
+    return xla.call_module_maximum_supported_version()

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from tfserve_export.config.schema import OptimizeSection
+from tfserve_export.config.server_ops import module_support
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.phrases import listing
 from tfserve_export.core.tensors import Batch
@@ -34,6 +35,7 @@ from tfserve_export.passes.repair.decoders import guard_decoders
 from tfserve_export.passes.repair.dropout import without_disabled_dropout
 from tfserve_export.passes.repair.long_sums import SumInTwoSteps
 from tfserve_export.passes.repair.misfusion import avoid_wrong_fusions
+from tfserve_export.passes.repair.modules import restate_modules
 from tfserve_export.passes.repair.portable import clear_local_attrs, state_dct_method
 from tfserve_export.passes.repair.precision import compute_in_float32
 from tfserve_export.passes.repair.retired import replace_retired
@@ -65,11 +67,21 @@ def first_repairs() -> list[Pass]:
 
 
 def passes_for(
-    optimize: OptimizeSection, example: Batch, *, max_pixels: int, must_loop: bool, webp: bool = True
+    optimize: OptimizeSection,
+    example: Batch,
+    *,
+    max_pixels: int,
+    must_loop: bool,
+    webp: bool = True,
+    server: str | None = None,
 ) -> list[Pass]:
-    """The passes that the recipe asks for, in order. `example` is a row of the network's inputs."""
+    """The passes that the recipe asks for, in order.
+
+    `example` is a row of the network's inputs, and `server` is `target.version`.
+    """
     passes = [
         *first_repairs(),
+        Pass("restate modules", "repair", partial(restate_modules, server=module_support(server))),
         Pass("put rows first", "repair", put_rows_first),
     ]
     if optimize.compute != "own":

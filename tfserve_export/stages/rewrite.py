@@ -24,6 +24,7 @@ def chosen_passes(plan: Plan, artefact: Artefact) -> PassManager:
         max_pixels=config.input.max_pixels,
         must_loop=config.model.batch == "loop",
         webp=decodes_webp(config.target.version),
+        server=config.target.version,
     )
     network = replace(plan.trained.network, batching=plan.study.batching)
     front = plan.interface.request.front

@@ -7,6 +7,7 @@ from tfserve_export.artefacts.base import Servable
 from tfserve_export.core.findings import Finding, error
 from tfserve_export.core.phrases import listing, size_text
 from tfserve_export.core.tensors import DEFAULT_SIGNATURE, Signature
+from tfserve_export.graph.xla import XLA_OP
 
 STAY_ON_TENSORFLOW = "Use runtime=tensorflow."
 PORT_TYPES = {"float32", "int32", "uint8", "int64", "string", "bool", "int16", "complex64", "int8"}  # the server's
@@ -17,6 +18,9 @@ _ON_FILES_AND_TEXT = re.compile(r"(Decode|Encode|Parse|Serialize|String|Unicode)
 
 def obstacles(servable: Servable) -> list[Finding]:
     network = servable.network
+    on_xla = {node.op for node in network.with_bodies() if XLA_OP.fullmatch(node.op)}
+    if on_xla:
+        return [missing_ops(on_xla)]
     on_text = {node.op for node in network.with_bodies() if _ON_FILES_AND_TEXT.fullmatch(node.op)}
     findings = [missing_ops(on_text)] if on_text else list(port_faults(servable.signatures[DEFAULT_SIGNATURE]))
     size = sum(each.nbytes for each in network.weights.values())

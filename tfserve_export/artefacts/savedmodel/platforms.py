@@ -4,13 +4,23 @@ from collections.abc import Iterator
 
 from tfserve_export.artefacts.savedmodel.read import REEXPORT, SavedModel
 from tfserve_export.config.schema import TargetSection
-from tfserve_export.config.server_ops import DEFAULT_RELEASE, is_released, missing_text_ops, op_table, server_release
+from tfserve_export.config.server_ops import (
+    DEFAULT_RELEASE,
+    is_released,
+    missing_custom_calls,
+    missing_text_ops,
+    module_support,
+    op_table,
+    server_release,
+)
 from tfserve_export.core import layout
 from tfserve_export.core.findings import Finding, error, has_errors, ok, warning
 from tfserve_export.core.phrases import listing, size_text
 from tfserve_export.core.tensors import DEFAULT_SIGNATURE, PREDICT
+from tfserve_export.graph import stablehlo
 from tfserve_export.graph.extensions import FORESTS, TEXT
-from tfserve_export.graph.nodes import all_nodes, explicit_attrs
+from tfserve_export.graph.nodes import all_nodes, attr, explicit_attrs
+from tfserve_export.graph.xla import CALL_MODULE
 
 MAX_REQUEST_BYTES = 1_500_000  # of a shared Vertex AI endpoint, and about that of Cloud ML
 _CLOUD_ML_BYTES = 500_000_000, 10_000_000_000  # on mls1 machines, and on N1 machines
@@ -27,6 +37,7 @@ def platform_rules(saved: SavedModel, target: TargetSection) -> list[Finding]:
         message = f"TensorFlow Serving has no release {target.version}, so {release} stands in for it."
         findings.append(warning("target.no-such-release", message, f"Name {release} instead."))
     findings += _server_ops(saved, target.version)
+    findings += _server_modules(saved, target.version)
     is_special = target.platform != "tf_serving" or target.version
     passed = ok("target", " ".join(filter(None, [target.platform, target.version])))
     return [passed, *findings] if is_special and not has_errors(findings) else findings
@@ -114,4 +125,29 @@ def _server_ops(saved: SavedModel, version: str | None) -> Iterator[Finding]:
             "target.missing-attribute",
             f"{server} would ignore the attributes of {listing(attrs)}, and may answer differently.",
             remedy,
+        )
+
+
+def _server_modules(saved: SavedModel, version: str | None) -> Iterator[Finding]:
+    """The modules from JAX that are too new for the server. As with ops, it only warns where no release is named."""
+    server, too_new = module_support(version), set()
+    served = {name for signature in saved.signatures.values() for name in saved.needed_by(signature)}
+    for node in saved.graph.with_bodies(served):
+        if node.op != CALL_MODULE:
+            continue
+        module, call_version = attr(node, "module").s, attr(node, "version").i
+        written_for = stablehlo.written_for(module)
+        if written_for > server.stablehlo:
+            too_new.add(f"StableHLO {stablehlo.dotted(written_for)} (it reads {stablehlo.dotted(server.stablehlo)})")
+        if call_version > server.call_version:
+            too_new.add(f"version {call_version} of {CALL_MODULE} (it runs {server.call_version})")
+        held = stablehlo.contents(module)
+        if held:
+            too_new |= held.custom_calls & missing_custom_calls(version)
+    if too_new:
+        report = error if version else warning
+        yield report(
+            "target.module-too-new",
+            f"A {server_release(version)} server is too old for the JAX module's {listing(sorted(too_new))}.",
+            "Use a newer server (target.version), or an older JAX. An export restates the module where it can.",
         )

@@ -3,14 +3,16 @@
 from collections.abc import Iterator
 
 from tfserve_export.artefacts.savedmodel.read import REEXPORT, SavedModel
+from tfserve_export.config.server_ops import ENABLE_XLA
 from tfserve_export.core import layout
 from tfserve_export.core.findings import Finding, error, has_errors, ok, warning
 from tfserve_export.core.phrases import listing
 from tfserve_export.core.tensors import CLASSIFY, DEFAULT_SIGNATURE, PREDICT, REGRESS, Signature
 from tfserve_export.data.codec import JSON_DTYPES
 from tfserve_export.graph.files import init_ops
-from tfserve_export.graph.nodes import attr, demands_xla
+from tfserve_export.graph.nodes import all_nodes, attr, demands_xla
 from tfserve_export.graph.screen import RANDOM, TABLE, TABLE_FILLER, VARIABLES
+from tfserve_export.graph.xla import XLA_OP
 from tfserve_export.sources.weights.checkpoints import find_checkpoints
 
 
@@ -126,7 +128,13 @@ def _nodes(saved: SavedModel, served: set[str]) -> Iterator[Finding]:
             REEXPORT,
         )
     compiled = [name for name, function in saved.graph.functions.items() if demands_xla(function.attr)]
-    if compiled:
+    xla_ops = sorted({node.op for node in all_nodes(saved.meta.graph_def) if XLA_OP.fullmatch(node.op)})
+    if xla_ops:
+        message = f"Only XLA runs {listing(xla_ops)}, and a server starts without it."
+        yield warning(
+            "ops.needs-xla", message, f"Start the server with {ENABLE_XLA}. Restart one that runs without it."
+        )
+    elif compiled:
         yield error("ops.xla", f"jit_compile is set on {listing(compiled)}, and servers start without XLA.", REEXPORT)
     random = [node.name for node in nodes if RANDOM.fullmatch(node.op)]
     if random:

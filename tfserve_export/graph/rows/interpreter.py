@@ -139,6 +139,8 @@ class Interpreter:
             case "Case":
                 names = [each.name for each in attr(node, "branches").list.func]
                 return self._branch(graph, node, names, min(int(inputs[0].value), len(names) - 1), inputs)
+            case "XlaCallModule":
+                raise CannotFollow("rows cannot be followed through a module that JAX compiled")
         try:
             return self._operations.apply(graph, node, inputs)
         except (tf.errors.OpError, ValueError, TypeError, LookupError, AttributeError, RuntimeError) as cause:

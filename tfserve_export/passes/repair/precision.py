@@ -9,8 +9,11 @@ import tensorflow as tf
 from tensorflow.core.framework.attr_value_pb2 import AttrValue
 from tensorflow.core.framework.types_pb2 import DT_BFLOAT16, DT_FLOAT, DT_HALF
 
+from tfserve_export.core.errors import InputError
+from tfserve_export.core.phrases import listing
 from tfserve_export.graph.network import Network
 from tfserve_export.graph.nodes import attr
+from tfserve_export.graph.xla import narrow_types_inside
 
 _NARROW = {DT_HALF: "float16", DT_BFLOAT16: "bfloat16"}
 
@@ -22,6 +25,12 @@ def narrow_types(network: Network) -> set[str]:
 
 
 def compute_in_float32(network: Network) -> Network:
+    compiled = {name for node in network.with_bodies() for name in narrow_types_inside(node)}
+    if compiled:
+        raise InputError(
+            f"optimize.compute cannot change a module that JAX compiled for {listing(sorted(compiled))}. "
+            "Use optimize=exact, or export it from JAX in float32."
+        )
     narrow = narrow_types(network)
     if not narrow:
         return network
