@@ -72,7 +72,7 @@ def run(config: Config, progress: Progress = quietly, *, model: object = None, t
             plan = held_to_own_replies(_planned(trained, config, labels, sweep))
             plan = tuned(plan, artefact, progress)
             kept, findings = kept_signatures(plan, _build_alone, progress)
-            runtimes = Runtimes.of(plan, kept)
+            runtimes = Runtimes.of(plan)
 
         name = config.name or trained.name
         served = store_at(config.export_dir / name)
@@ -82,7 +82,7 @@ def run(config: Config, progress: Progress = quietly, *, model: object = None, t
             with store.staging() as staged, served.live(weights=config.verify.against_live) as live:
                 build = partial(_build, plan, folder=staged, live=live, is_trial=bool(trial_dir), progress=progress)
                 proved = build(artefact, beside=kept)
-                proved = runtimes.added_to(proved, partial(build, is_added=True), artefact, staged)
+                proved = runtimes.added_to(proved, partial(build, is_added=True), staged)
                 write_litert_reply(staged)
                 signatures = proved.servable.signatures
                 if config.serving.files:

@@ -1,2 +1,2 @@
-# It holds model.tflite if the model converts, and takes less CPU time that way on this machine.
+# It holds model.tflite if the model converts, and is faster that way on this machine.
 kind: fastest

@@ -361,7 +361,7 @@ FAULTS = {
     "a wrong weight": ("parity.differs", artefact, "converted", edited(a_wrong_weight)),
     "a wrong row": ("stored.differs", artefact, "converted", edited(a_wrong_row_that_no_example_reads)),
     "a newer op": ("litert.newer-ops", artefact, "converted", edited(a_newer_op)),
-    "no metadata": ("litert.no-signature", artefact, "with_signature", lambda content, _: content),
+    "no metadata": ("litert.no-signature", artefact, "with_signature", lambda content, *_: content),
     "a blob for a string": ("litert.other-ports", signatures, "_flexbuffer_map", as_a_blob),
     "another key": ("litert.lost-signature", signatures, "DEFAULT_SIGNATURE", "predict"),
     "the graph's tensor names": ("load.litert-fails", signatures, "_named", lambda ports, _: ports),
@@ -419,21 +419,36 @@ def test_a_rounded_file_whose_classes_are_mixed_up_is_refused_though_its_ranked_
         export(*arguments)
 
 
-@pytest.mark.parametrize(("gain", "has_the_file"), [(1.05, False), (1.5, True)])
+@pytest.mark.parametrize(("gain", "has_the_file"), [(1.01, False), (1.5, True)])
 @pytest.mark.usefixtures("in_this_process")
 def test_fastest_goes_by_the_race(export, monkeypatch, gain, has_the_file):
-    now, run = [0.0], LiteRtModel.run
-
-    def ticking():
-        now[0] += 1
-        return now[0]
-
-    def faster(*arguments):
-        now[0] -= 1 - 1 / gain
-        return run(*arguments)
-
-    monkeypatch.setattr(runtimes, "clock", ticking)
-    monkeypatch.setattr(LiteRtModel, "run", faster)
+    monkeypatch.setattr(runtimes, "litert_gain", lambda *_: gain)
     result = export(linear(), "runtime=fastest")
     assert (result.path / "model.tflite").exists() == has_the_file
     assert f"{gain:.2f}x" in said(result.checks, "runtime")
+
+
+@pytest.mark.slow
+def test_the_race_runs_in_a_process_of_its_own(exported):
+    assert 0 < runtimes.litert_gain(exported[1].path, [request(1), request(8)]) < np.inf
+
+
+@pytest.mark.usefixtures("in_this_process")
+def test_the_second_key_of_keras_own_export_is_served_too(export):
+    model = two_inputs()
+    model.export("theirs", verbose=False)
+    with LiteRtModel(export("source=theirs", "runtime=litert").path) as lite:
+        (reply,) = lite.run(request(3), "serve").values()
+    np.testing.assert_allclose(reply, model(list(request(3).values())), atol=1e-5)
+    assert "signature.keep=[]" in asked(export, "source=theirs", "runtime=litert", *TOP_K)["runtime"].settings
+
+
+@pytest.mark.parametrize("other", [lambda a, b: tf.minimum(a - b, 2e9), lambda a, b: tf.minimum(b - a, 1e9)])
+def test_a_signature_that_only_looks_like_the_default_one_would_be_lost(export, other):
+    def signature(function):
+        specs = tf.TensorSpec([None, 3], name="a"), tf.TensorSpec([None, 3], name="b")
+        return tf.function(lambda a, b: {"y": function(a, b)}, input_signature=specs)
+
+    both = {"serving_default": signature(lambda a, b: tf.minimum(a - b, 1e9)), "other": signature(other)}
+    tf.saved_model.save(tf.Module(), "theirs", both)
+    assert "other" in asked(export, "source=theirs", "runtime=litert")["runtime"].seen

@@ -32,6 +32,7 @@ class LiteRtArtefact(Artefact):
     server: str | None = None  # target.version
     rounding: str | None = None  # float16 or int8
     calibration: Sequence[Batch] = ()  # for int8: requests of one row
+    other_keys: Sequence[str] = ()  # under which the server also offers the default signature
     _unrounded: bytes = field(default=b"", init=False, repr=False)
 
     def suitable_passes(self, passes: Sequence[Pass], optimize: OptimizeSection) -> list[Pass]:
@@ -43,7 +44,7 @@ class LiteRtArtefact(Artefact):
             raise CheckFailed(faults)
         types = ["float32", self.rounding] if self.rounding else ["float32"]
         files = converted(guarded(servable), types, self.calibration)
-        files = [with_signature(each, servable.signatures[DEFAULT_SIGNATURE]) for each in files]
+        files = [with_signature(each, servable.signatures[DEFAULT_SIGNATURE], self.other_keys) for each in files]
         self._unrounded = files[0] if self.rounding else b""
         (folder / layout.LITERT).write_bytes(files[-1])
 

@@ -33,7 +33,7 @@ def obstacles(servable: Servable) -> list[Finding]:
 def missing_ops(ops: Collection[str]) -> Finding:
     decoders_first = sorted(ops, key=lambda op: (not op.startswith("Decode"), op))
     remedy = STAY_ON_TENSORFLOW
-    if any(_ON_FILES_AND_TEXT.fullmatch(op) and "Hash" not in op for op in ops):  # a hash alone finds a category
+    if any(op.startswith(("Decode", "StringSplit", "Unicode")) for op in ops):
         remedy = "Have clients decode files and text, and export with input=tensor. Or use runtime=tensorflow."
     return error("litert.missing-ops", f"LiteRT has no built-in op for {listing(decoders_first)}.", remedy)
 

@@ -1,6 +1,6 @@
 """A LiteRT file states its signature twice: in a table that phones read, and in metadata that the server reads."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from tfserve_export.graph.tensorflow_internals import litert_schema
 METADATA_NAME = b"signature_defs_metadata"
 
 
-def with_signature(content: bytes, signature: Signature) -> bytes:
+def with_signature(content: bytes, signature: Signature, other_keys: Sequence[str] = ()) -> bytes:
     """The converter's file, with the declared shapes of its inputs, and with the signature for the server."""
     schema, model = litert_schema(), unpacked(content)
     graph, (table,) = model.subgraphs[0], model.signatureDefs
@@ -28,7 +28,8 @@ def with_signature(content: bytes, signature: Signature) -> bytes:
         inputs[alias].shapeSignature = [size or -1 for size in port.shape or ()]
 
     served = replace(signature, inputs=_named(signature.inputs, inputs), outputs=_named(signature.outputs, outputs))
-    entry = _flexbuffer_map({DEFAULT_SIGNATURE: signature_def(served).SerializeToString(deterministic=True)})
+    serialized = signature_def(served).SerializeToString(deterministic=True)
+    entry = _flexbuffer_map(dict.fromkeys([DEFAULT_SIGNATURE, *other_keys], serialized))
     model.metadata = [*(model.metadata or []), schema.MetadataT(METADATA_NAME, len(model.buffers))]
     model.buffers.append(schema.BufferT(np.frombuffer(entry, np.uint8)))
     return packed(model, len(content))
