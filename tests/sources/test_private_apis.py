@@ -11,13 +11,18 @@ from packaging.version import Version
 
 from tfserve_export.core.paths import PACKAGE
 
-PRIVATE_MODULE = re.compile(r"tensorflow\.python\b|\w*keras\.(src|api\._v\d)\b")
+PRIVATE_MODULE = re.compile(r"tensorflow\.(lite\.)?python\b|\w*keras\.(src|api\._v\d)\b")
 # Hydra's key, and the public methods of a named tuple.
 PUBLIC_DESPITE_UNDERSCORE = {"_target_", "_replace", "_asdict", "_fields"}
 # What users' old code imports. We give that name a meaning, and never import it.
 ONLY_TRANSLATED = {"tensorflow.python.keras"}
 # These use Python's own unpickler, and what scikit-learn stores in a fitted transformer. pyproject.toml caps that too.
 OF_OTHER_LIBRARIES = "data/pickles.py", "signature/transformers"
+ELSEWHERE = {
+    "core/backend.py": {"keras.src.optimizers"},  # before TensorFlow is imported
+    "artefacts/litert/converter_process.py": {"tensorflow.lite.python.lite", "_exit"},  # a program of its own
+    "artefacts/litert/signatures.py": {"_WriteBlob"},  # of FlatBuffers
+}
 
 
 def is_private(name):
@@ -52,7 +57,7 @@ def test_private_apis_are_kept_in_one_module_each():
     }
     assert uses.pop("graph/tensorflow_internals.py")
     assert uses.pop("sources/keras_internals.py")
-    assert {file: names for file, names in uses.items() if names} == {}
+    assert {file: set(names) for file, names in uses.items() if names} == ELSEWHERE
 
 
 @pytest.mark.parametrize(
