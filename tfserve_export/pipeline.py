@@ -32,6 +32,7 @@ from tfserve_export.core.questions import require_answers
 from tfserve_export.core.report import Export
 from tfserve_export.core.tensors import DEFAULT_SIGNATURE
 from tfserve_export.data.labels import read_labels
+from tfserve_export.deploy.kserve import InferenceService
 from tfserve_export.graph.execute import reason
 from tfserve_export.proof.candidate import Candidate
 from tfserve_export.proof.prove import Proved, Prover, Written
@@ -77,6 +78,7 @@ def run(config: Config, progress: Progress = quietly, *, model: object = None, t
         name = config.name or trained.name
         served = store_at(config.export_dir / name)
         store = store_at(trial_dir / name) if trial_dir else served
+        service = InferenceService.of(served.place, config.target) if config.target.platform == "kserve" else None
         with _file_errors(store.place):
             version = store.chosen_version(config.version, trained.provenance.step)
             with store.staging() as staged, served.live(weights=config.verify.against_live) as live:
@@ -95,6 +97,8 @@ def run(config: Config, progress: Progress = quietly, *, model: object = None, t
                 def finish(number: int) -> None:
                     if config.serving.files:
                         write_server_files(staged, name, number, signatures, config.serving, config.target)
+                    if service:
+                        service.write(staged, number)
                     write_manifest(replace(report, version=number), staged)
 
                 version = store.publish(staged, version, finish)

@@ -21,6 +21,7 @@ from tfserve_export.core.paths import SAMPLES, place
 from tfserve_export.releases import bucket as bucket_module
 from tfserve_export.releases import objects, pruning, store_at
 from tfserve_export.releases.history import promote, releases
+from tfserve_export.serving.needs import flags_of_store
 
 pytestmark = pytest.mark.slow
 
@@ -69,6 +70,17 @@ def test_an_export_to_a_bucket(bucket, cli, export):
     assert served("copy", **ROW)["score"] == served(export("+recipe=dense_binary").path, **ROW)["score"]
     with pytest.raises(InputError, match="exists, and nothing is overwritten"):
         export("+recipe=dense_binary", f"export_dir={bucket.url}", "name=wine [1]", "version=1")
+
+
+def test_a_model_from_jax_for_kserve_in_a_bucket(bucket, cli):
+    flag = "--xla_cpu_compilation_enabled=true"
+    code, out, _ = cli(f"source={FIXTURES / 'jax/batch_of_1'}", f"export_dir={bucket.url}", "name=net", "target=kserve")
+    assert (code, flag in next(line for line in out.splitlines() if "docker run" in line)) == (0, True)
+    file = f"{bucket.url}/net/1/assets.extra/inference_service.yaml"
+    assert file in next(line for line in out.splitlines() if "kubectl apply" in line)
+    assert f"storageUri: {bucket.url}/net/\n" in bucket.files.cat_file(file).decode()
+    bucket.files.rm_file(f"{bucket.url}/net/1/assets.extra/manifest.json")
+    assert flags_of_store(store_at(place(f"{bucket.url}/net"))) == [flag]
 
 
 def test_the_live_version_in_a_bucket_is_scored(bucket, base, export):

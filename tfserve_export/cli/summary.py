@@ -1,5 +1,6 @@
 """What is printed after an export."""
 
+import shlex
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -11,6 +12,7 @@ from tfserve_export.core.paths import Place, place
 from tfserve_export.core.phrases import size_text
 from tfserve_export.core.report import Export
 from tfserve_export.core.tensors import Spec
+from tfserve_export.deploy.kserve import FILL_IN
 from tfserve_export.releases import store_at
 from tfserve_export.releases.labels import ModelConfigFile
 from tfserve_export.releases.store import VersionStore
@@ -60,3 +62,16 @@ def _next_steps(export: Export, version: Place, store: VersionStore) -> Iterator
     if isinstance(path, Path) and target["platform"] == "vertex":
         options = ("--project", "PROJECT", "--region", "REGION", "--bucket", "BUCKET", "--dry-run")
         yield from ("# Deploy it", command("deploy", path, *options))
+    if target["platform"] == "kserve":
+        yield from _on_kserve(path, has_storage=bool(target["storage_uri"]))
+
+
+def _on_kserve(version: Place, *, has_storage: bool) -> Iterator[str]:
+    file = str(version / layout.KSERVE_SERVICE.as_posix())
+    yield "# Deploy it"
+    if isinstance(version, Path):
+        yield "# Copy export_dir to target.storage_uri first." if has_storage else f"# {FILL_IN}"
+        yield shlex.join(["kubectl", "apply", "-f", file])
+    else:
+        read = ["gcloud", "storage", "cat", file] if version.scheme == "gs" else ["aws", "s3", "cp", file, "-"]
+        yield f"{shlex.join(read)} | kubectl apply -f -"

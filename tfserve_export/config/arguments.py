@@ -17,7 +17,7 @@ PATH_KEYS = {
     *("source", "export_dir", "labels.file", "model.architecture", "input.vocab", "input.tokenizer"),
     *("verify.samples", "verify.expected"),
 }
-TEXT_KEYS = PATH_KEYS | {"name", "labels.column", "verify.label_column", "target.version"}
+TEXT_KEYS = PATH_KEYS | {"name", "labels.column", "verify.label_column", "target.version", "target.storage_uri"}
 # Below these, users choose the key names.
 OPEN_KEYS = (
     *("model.", "preprocess.", "restore.rename.", "signature.", "labels.names."),

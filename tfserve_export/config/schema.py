@@ -1,5 +1,6 @@
 """Every configuration key, with its type and default. docs/reference/configuration.md says what each one means."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -33,12 +34,18 @@ def _folder_name(name: str) -> str:
     return name
 
 
+def _storage_uri(uri: str) -> str:
+    if not re.fullmatch(r"(pvc|gs|s3)://[^/]+(/.*)?", uri) or not uri.isprintable():
+        raise ValueError("expected pvc://CLAIM/PATH, gs://BUCKET/PATH or s3://BUCKET/PATH")
+    return uri
+
+
 AnyPlace = Annotated[Place, PlainValidator(_place), PlainSerializer(_place_text)]
 SourcePlace = Annotated[Place, PlainValidator(lambda value: _place(value, source_place)), PlainSerializer(_place_text)]
 Margin = Annotated[float, Field(ge=0)]
 
 
-Platform = Literal["tf_serving", "vertex", "cloud_ml"]
+Platform = Literal["tf_serving", "vertex", "cloud_ml", "kserve"]
 Method = Literal["predict", "classify", "regress"]
 
 
@@ -52,6 +59,13 @@ class SignatureSection(Section):
 class TargetSection(Section):
     platform: Platform = "tf_serving"
     version: Annotated[str, AfterValidator(known_server)] | None = None
+    storage_uri: Annotated[str, AfterValidator(_storage_uri)] | None = None
+
+    @model_validator(mode="after")
+    def _storage_is_for_kserve(self) -> Self:
+        if self.storage_uri and self.platform != "kserve":
+            raise ValueError("storage_uri needs target=kserve")
+        return self
 
 
 class OptimizeSection(Section):

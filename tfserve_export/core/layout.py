@@ -19,6 +19,9 @@ WARMUP = EXTRAS / "tf_serving_warmup_requests"
 SAMPLE_REQUEST = EXTRAS / "sample_request.json"
 SAMPLE_REPLY = EXTRAS / "sample_reply.json"
 LITERT_REPLY = EXTRAS / "sample_reply_litert.json"
+KSERVE_SERVICE = EXTRAS / "inference_service.yaml"
+KSERVE_CONFIG = EXTRAS / "kserve_models.config"
+KSERVE_BASE = "/mnt/models"  # where KServe puts the folder of versions
 MODEL_CONFIG = "models.config"  # beside the versions, where it holds their labels
 CONTAINER_BASE = "/models/model"  # whatever the model is called, so that its name is never part of a path
 

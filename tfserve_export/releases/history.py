@@ -185,15 +185,19 @@ def _rollback_between(store: VersionStore, number: int | None) -> tuple[int, int
 
 
 def _renumbering(staged: Path, manifest: Export | None, *, original: int, replaces: int) -> Finish:
-    """What writes a copy's own number into its Dockerfile and its manifest."""
-    file = staged / "Dockerfile"
-    dockerfile = read_text(file) if file.is_file() else ""
+    """What writes a copy's own number into its files for servers and its manifest."""
+    before_number = {
+        staged / "Dockerfile": f"{layout.CONTAINER_BASE}/",
+        staged / layout.KSERVE_SERVICE: f"={layout.KSERVE_BASE}/",
+        staged / layout.KSERVE_CONFIG: "versions: ",
+    }
+    texts = {file: read_text(file) for file in before_number if file.is_file()}
 
     def finish(new: int) -> None:
         if manifest is None:
             return
-        if dockerfile:
-            renumbered = re.sub(rf"(?<={layout.CONTAINER_BASE}/){original}\b", str(new), dockerfile)
+        for file, text in texts.items():
+            renumbered = re.sub(rf"(?<={before_number[file]}){original}\b", str(new), text)
             file.write_text(renumbered, encoding="utf-8")
         origin = {"copy_of": original, "replaces": replaces, "created": manifest.created}
         source, now = manifest.source | {"rollback": origin}, datetime.now(UTC).isoformat(timespec="seconds")

@@ -22,6 +22,7 @@ from tfserve_export.serving.needs import flags_of_folder
 
 REST_PORT, GRPC_PORT = 8501, 8500
 SERVER = "tensorflow_model_server"
+BATCHING_FILE = "batching_params.pbtxt"
 _MOUNT = layout.CONTAINER_BASE
 CONFIG_POLL_SECONDS = 2
 _SECONDS_TO_MOVE_LABELS = 5
@@ -44,6 +45,10 @@ def model_flags(
         *loading.flags(),
         *needed,
     ]
+
+
+def batching_flags(version_path: str) -> list[str]:
+    return ["--enable_batching=true", f"--batching_parameters_file={version_path}/{BATCHING_FILE}"]
 
 
 def serving_commands(
@@ -133,8 +138,8 @@ def write_server_files(
     ]
     files = {"models.config": text_format.MessageToString(models)}
     if serving.batching and not unbatchable_ports(signatures):
-        command += ["--enable_batching=true", f"--batching_parameters_file={inside}/batching_params.pbtxt"]
-        files["batching_params.pbtxt"] = batching_parameters(serving)
+        command += batching_flags(inside)
+        files[BATCHING_FILE] = batching_parameters(serving)
     files["Dockerfile"] = (
         f"FROM tensorflow/serving:{image_tag(target.version)}\n"
         f"COPY . {inside}\n"

@@ -27,7 +27,7 @@ _CLOUD_ML_BYTES = 500_000_000, 10_000_000_000  # on mls1 machines, and on N1 mac
 
 
 def platform_rules(saved: SavedModel, target: TargetSection) -> list[Finding]:
-    findings = [] if target.platform == "tf_serving" else [*_google(saved, target.platform)]
+    findings = [*_google(saved, target.platform)] if target.platform in ("vertex", "cloud_ml") else []
     if target.platform == "vertex":
         findings += _vertex(saved)
     if target.platform == "cloud_ml":
