@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from support import FIXTURES, asked, codes, cpp_loader, encoded, fails, meta_graph, served
+from support import FIXTURES, PUBLIC, asked, codes, cpp_loader, encoded, fails, meta_graph, needs_public, served
 from tfserve_export import InputError
 from tfserve_export.releases import store_at
 from tfserve_export.serving.needs import flags_of_folder, flags_of_store
@@ -19,7 +19,7 @@ from tfserve_export.serving.needs import flags_of_folder, flags_of_store
 JAX = FIXTURES / "jax"
 FLAG = "--xla_cpu_compilation_enabled=true"
 OLD_PYTHON = os.environ.get("TF_2_15_PYTHON")
-GOOD = "free_batch batch_of_4 cpu_and_tpu best_two special_functions sharded keras_images keras_sequences"
+GOOD = "batch_of_4 cpu_and_tpu special_functions sharded keras_images keras_sequences"
 
 
 def golden(name):
@@ -36,7 +36,7 @@ def answers(export, x):
 def test_it_answers_as_jax_did(export, name):
     done, expected = export(source=JAX / name), golden(name)
     np.testing.assert_allclose(answers(done, expected["x"][:7]), expected["y"][:7], atol=1e-5, rtol=0)
-    assert set(codes(done.checks, "warning")) - {"batch.looped"} == {"ops.needs-xla"}
+    assert set(codes(done.checks, "warning")) - {"batch.looped"} == {"ops.needs-xla"}  # so no module is too new
 
 
 @pytest.mark.slow
@@ -137,21 +137,23 @@ def test_the_flag_follows_from_the_graph_of_a_version_without_a_manifest():
 
 @pytest.mark.slow
 def test_check_knows_that_no_released_server_reads_what_jax_wrote(cli):
-    status, out, _ = cli("check", JAX / "free_batch", "--server-version", "2.21", "--json")
+    status, out, _ = cli("check", JAX / "best_two", "--server-version", "2.21", "--json")
     (found,) = [each for each in json.loads(out)["findings"] if each["code"] == "target.module-too-new"]
     assert (status, "StableHLO 1.15 (it reads 1.13)" in found["message"]) == (1, True)
+    assert "composite ops on a free axis" in found["message"]
 
 
+@needs_public
 @pytest.mark.slow
-def test_a_module_that_cannot_be_restated_for_the_server_is_refused(export):
-    with fails("target.module-too-new", "StableHLO 1.15"):
-        export("target.version=2.15", source=JAX / "best_two")
+def test_a_custom_call_that_the_server_lacks_is_refused(export):
+    with fails("target.module-too-new", "mhlo.erf"):
+        export("target.version=2.15", source=PUBLIC.parent / "reports/jax_export_savedmodel/model/net")
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(not OLD_PYTHON, reason="TF_2_15_PYTHON does not name a Python with tensorflow-cpu 2.15")
 def test_a_restated_module_runs_on_tensorflow_2_15(export):
-    done, expected = export("target.version=2.15", source=JAX / "free_batch"), golden("free_batch")
+    done, expected = export("target.version=2.15", source=JAX / "best_two"), golden("best_two")
     Path("jobs").write_bytes(pickle.dumps([(str(done.path), {"x": expected["x"].tolist()})]))
     subprocess.run([OLD_PYTHON, cpp_loader.__file__, "jobs", "replies"], check=True)
     version, (reply,) = pickle.loads(Path("replies").read_bytes())

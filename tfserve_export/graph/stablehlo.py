@@ -23,6 +23,12 @@ _OP = re.compile(r'^ *+(?!\}|\^bb|$)(?:%[\w:]+(?:, %[\w:]+)* = )?("[^"\n]*"|[^\s
 _PORTABLE_OP = re.compile(r'"?vhlo\.(\w+)_v\d+"?')
 _TARGET = re.compile(r'call_target_name = (?:#vhlo\.string_v1<"([^"]*)">)?')
 _RESULTS_OF_MAIN = re.compile(r"^  func\.func (?:public )?@main\(.*?^    return ?([^:\n]*)", re.MULTILINE | re.DOTALL)
+_DYNAMIC_COMPOSITE = re.compile(r'"vhlo\.composite_v\d+".*[<x]\?x')
+_COMPOSITE = re.compile(
+    r'^(?P<results> *%[\w:]+ = )stablehlo\.composite "[^"]*" (?P<operands>[%\w#, ]*)'
+    r"\{.*\bdecomposition = (?P<function>@[\w.$]+).*\} : ",
+    re.MULTILINE,
+)
 _NARROW_TYPES = {"vhlo.f16_v1": "float16", "vhlo.bf16_v1": "bfloat16"}
 
 
@@ -31,6 +37,7 @@ class Contents:
     ops: frozenset[str]  # by their names in StableHLO's specification; any other keeps its dialect and its quotes
     custom_calls: frozenset[str]
     has_tokens: bool  # which order side effects
+    has_dynamic_composites: bool  # whose shapes TensorFlow resolves only from 2.22 on, which has no server yet
     narrow_types: frozenset[str]  # the 16-bit floats
 
 
@@ -44,6 +51,7 @@ def contents(module: bytes) -> Contents | None:
         ops=frozenset(map(_plain_name, _OP.findall(text))),
         custom_calls=frozenset(target or "one without a name" for target in _TARGET.findall(text)),
         has_tokens="vhlo.token_v1" in text,
+        has_dynamic_composites=bool(_DYNAMIC_COMPOSITE.search(text)),
         narrow_types=frozenset(name for spelling, name in _NARROW_TYPES.items() if spelling in text),
     )
 
@@ -87,12 +95,22 @@ def own_version() -> Version:
 
 def rewritten_for(module: bytes, version: Version) -> bytes | None:
     """The same module for an older StableHLO. None where it uses something that came later."""
-    library = stablehlo_library()
+    library, held = stablehlo_library(), contents(module)
     try:
         plain = library.deserialize_portable_artifact_str(module)
+        if held and "composite" in held.ops:
+            plain = _with_composites_as_calls(plain)
         return library.serialize_portable_artifact_str(plain, f"{dotted(version)}.0")
     except ValueError:
         return None
+
+
+def _with_composites_as_calls(plain: bytes) -> bytes:
+    """By the specification, a composite means a call of its decomposition."""
+    text = _printed(plain)
+    if text is None:
+        return plain
+    return _COMPOSITE.sub(r"\g<results>func.call \g<function>(\g<operands>) : ", text).encode()
 
 
 def dotted(version: Version) -> str:

@@ -144,6 +144,8 @@ def _server_modules(saved: SavedModel, version: str | None) -> Iterator[Finding]
         held = stablehlo.contents(module)
         if held:
             too_new |= held.custom_calls & missing_custom_calls(version)
+        if held and held.has_dynamic_composites:
+            too_new.add("composite ops on a free axis")
     if too_new:
         report = error if version else warning
         yield report(

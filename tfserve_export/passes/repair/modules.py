@@ -30,10 +30,11 @@ def restate_modules(network: Network, server: ModuleSupport) -> Network:
 def _is_too_new(node: NodeDef, server: ModuleSupport) -> bool:
     if node.op != CALL_MODULE:
         return False
-    return (
-        attr(node, "version").i > server.call_version
-        or stablehlo.written_for(attr(node, "module").s) > server.stablehlo
-    )
+    module = attr(node, "module").s
+    held = stablehlo.contents(module)
+    if held and held.has_dynamic_composites:
+        return True
+    return attr(node, "version").i > server.call_version or stablehlo.written_for(module) > server.stablehlo
 
 
 def _restate(node: NodeDef, server: ModuleSupport) -> bool:
