@@ -83,7 +83,8 @@ def test_steps_on_pixels_and_on_text(export):
     np.testing.assert_array_equal(reply["y"][0], np.array(picture(4, 6))[:, ::-1])
     Path("vocab.txt").write_text("[PAD]\n[UNK]\nCAT\ncat\nDOG")
     source = save_model(lambda: ({"ids": (x := v1.placeholder(tf.int32, [None, 3]))}, {"y": x * 1}), "ids")
-    result = export("input=text", "input.vocab=vocab.txt", "name=text", source=source, preprocess=step("shouted"))
+    text = "input=text", "input.vocab=vocab.txt", "input.framing=none"
+    result = export(*text, "name=text", source=source, preprocess=step("shouted"))
     assert served(result.path, text=["dog cat"])["y"].tolist() == [[4, 2, 0]]
 
 

@@ -14,6 +14,7 @@ from tokenizers import BertWordPieceTokenizer
 from support import asked, codes, fails, random, said, save_model, served, signature_of, v1
 from tfserve_export import InputError
 from tfserve_export.config.inputs import TextSettings
+from tfserve_export.data.vocabulary import read_vocabulary
 from tfserve_export.signature.tokenisers.settings import FRAMINGS, TokeniserSettings, tokeniser_settings
 from tfserve_export.signature.tokenisers.wordpiece import WordPiece
 
@@ -246,3 +247,26 @@ def test_a_mask_that_marks_the_padding(export, length):
 
     reply = served(export(*TEXT, source=save_model(build)).path, text=TEXTS)
     np.testing.assert_allclose(reply["y"], [TABLE[their_ids(text)].sum(0) for text in TEXTS], atol=1e-5)
+
+
+def test_the_vocabulary_of_a_text_vectorization_is_not_taken_for_berts():
+    layer = keras.layers.TextVectorization()
+    layer.adapt(["It's a film, really!"])
+    Path("vocab.txt").write_text("\n".join(layer.get_vocabulary()))
+    with pytest.raises(InputError, match=r"TextVectorization.* Save the layer in the model"):
+        read_vocabulary(Path("vocab.txt"))
+
+
+@pytest.mark.parametrize("special", [["[PAD]", "[UNK]"], ["<pad>", "<unk>", "<s>", "</s>"]])
+def test_whole_words_alone_do_not_show_how_text_was_split(special):
+    def questions(*tokens, **stated):
+        return tokeniser_settings(TextSettings(vocab="vocab.txt", **stated), [*special, "its", "film", *tokens])[1]
+
+    (question,) = questions()
+    assert question.key == "input.framing" and "TextVectorization" in question.seen
+    assert not questions(framing="none") and not questions("##s")
+
+
+def test_text_without_a_tokeniser_says_when_none_is_needed():
+    with pytest.raises(ValueError, match="Leave input=text out for a model that takes strings"):
+        TextSettings()

@@ -131,7 +131,10 @@ class TextSettings(InputSection):
     @model_validator(mode="after")
     def _has_a_vocabulary(self) -> Self:
         if bool(self.vocab) == bool(self.tokenizer):
-            raise ValueError("input=text needs input.vocab, a vocab.txt, or else input.tokenizer, a tokeniser's file")
+            raise ValueError(
+                "input=text needs input.vocab, a vocab.txt, or else input.tokenizer, a tokeniser's file. "
+                "Leave input=text out for a model that takes strings itself, as one with TextVectorization does"
+            )
         return self
 
 

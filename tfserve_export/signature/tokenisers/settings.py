@@ -13,6 +13,7 @@ from tfserve_export.core.errors import InputError
 from tfserve_export.core.paths import read_text
 from tfserve_export.core.phrases import listing
 from tfserve_export.core.questions import Question
+from tfserve_export.data.vocabulary import PUT_THE_LAYER_IN
 
 FRAMINGS = {
     "bert": ("[CLS]", "[SEP]"),
@@ -187,12 +188,19 @@ def _frame(
     if vocabulary[: len(_MPNET_START)] == _MPNET_START:  # its vocabulary goes on with BERT's, [CLS] included
         return FRAMINGS["mpnet"]
     listed = {name: pair for name, pair in FRAMINGS.items() if any(token in vocabulary for token in pair)}
-    if not listed or listed.keys() in ({"bert"}, {"mpnet"}):
+    has_pieces = any(token.startswith("##") for token in vocabulary)
+    if listed.keys() == {"bert"} or (has_pieces and listed.keys() <= {"mpnet"}):
         return next(iter(listed.values()), ())
     whole = {name: pair for name, pair in listed.items() if all(token in vocabulary for token in pair)}
     readings = {name: f"a text goes between {first} and {last}" for name, (first, last) in whole.items()}
-    seen = (
-        f"The vocabulary lists {listing(token for pair in listed.values() for token in pair if token in vocabulary)}."
-    )
-    questions.append(Question("input.framing", seen, readings | {"none": "nothing is added to a text"}))
+    special = [token for pair in listed.values() for token in pair if token in vocabulary]
+    seen = [f"The vocabulary lists {listing(special)}."] if special else []
+    readings["none"] = "nothing is added to a text"
+    if not has_pieces:
+        seen.append(
+            "No token starts with ##, so nothing shows that training split text as BERT does. If it used Keras's "
+            f"TextVectorization, which drops punctuation, no line below is true. {PUT_THE_LAYER_IN}"
+        )
+        readings = {name: f"training split text as BERT does, and {meaning}" for name, meaning in readings.items()}
+    questions.append(Question("input.framing", " ".join(seen), readings))
     return next(iter(whole.values()), ())
