@@ -77,3 +77,13 @@ def test_images_by_folder_or_by_a_table_of_paths():
     for records in (IMAGES.read([Path("photos")]), table):
         found = [(record.values["image_bytes"].item(), record.label) for record in records]
         assert found == [(b"photos/cat/a.JPG\0", "cat"), (b"photos/dog/2020/b.png\0", "dog")]
+
+
+def test_json_names_a_file_as_a_table_does():
+    Path("set").mkdir()
+    Path("set/a.jpg").write_bytes(b"pixels")
+    lines = ['{"Image": "a.jpg", "width": 3, "label": "cat"}', '{"path": "gone.jpg"}', '{"photo": "a.jpg"}']
+    found, gone, unnamed = read("set/rows.jsonl", "\n".join(lines), IMAGES)
+    assert (found.values["image_bytes"].item(), found.label) == (b"pixels", "cat")
+    assert "gone.jpg" in gone.problem
+    assert unnamed.problem == "has no image_bytes, only photo"

@@ -12,10 +12,12 @@ from tfserve_export.core.paths import open_text, read_text
 from tfserve_export.core.tensors import Batch
 from tfserve_export.data import codec
 from tfserve_export.data.columns import Columns, Wanted, size_of
+from tfserve_export.data.header import FILE_HEADERS
 from tfserve_export.data.numbers import TYPED
 from tfserve_export.data.table import Row, plain_name
 
 MAX_FILE_BYTES = 256_000_000  # for one image or request body, which is read whole
+_LONGEST_PATH = 4096  # a longer text is taken for the file itself, in base64
 JSON = (".json", ".jsonl", ".ndjson")
 
 
@@ -53,7 +55,7 @@ def frame_rows(document: Any, names: Collection[str]) -> list[dict[str, Any]] | 
 
 
 class FieldColumns:
-    """Reads the objects of one file as rows of a table, where a matrix has a field for each of its columns."""
+    """Reads the objects of one file as rows of a table, where they name a file or spread a matrix over fields."""
 
     def __init__(self, file: Path, wanted: Wanted) -> None:
         self._file, self._wanted = file, wanted
@@ -64,6 +66,11 @@ class FieldColumns:
         wanted = self._wanted
         absent = (alias for alias in wanted.inputs if alias not in instance and alias not in wanted.defaults)
         return any(1 < (size_of(wanted.specs[alias]) or 1) <= len(instance) for alias in absent) and all(instance)
+
+    def name_a_file(self, instance: dict[str, Any]) -> bool:
+        lacks_a_file = any(alias.endswith("_bytes") and alias not in instance for alias in self._wanted.inputs)
+        paths = (value for name, value in instance.items() if plain_name(name) in FILE_HEADERS)
+        return lacks_a_file and any(isinstance(path, str) and len(path) <= _LONGEST_PATH for path in paths)
 
     def values(self, instance: dict[str, Any]) -> Batch:
         """The first object names the matrix's columns for all, since the order of fields may change."""

@@ -74,7 +74,8 @@ class RecordReader(Wanted):
                 sizes = [size or 1 for size in wanted or ()]
                 values[alias] = np.full(sizes, default_value(alias, self.defaults[alias], spec))
             if alias not in values:
-                return replace(record, problem=f"has no {alias}")
+                fields = f", only {listing(record.fields, 20)}" if record.fields else ""
+                return replace(record, problem=f"has no {alias}{fields}")
             if wanted == (1,) and not values[alias].shape:
                 values[alias] = values[alias][np.newaxis]
             found = values[alias].shape
@@ -201,7 +202,7 @@ class RecordReader(Wanted):
             instance = {next(iter(self.inputs)): instance}
         given = {alias: value for alias, value in instance.items() if value is not None or alias not in self.defaults}
         try:
-            if fields.spread_a_matrix(instance):
+            if fields.spread_a_matrix(instance) or fields.name_a_file(instance):
                 values = fields.values(instance)
             else:
                 specs = self.specs.items()
