@@ -2,6 +2,7 @@
 
 import io
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import keras
@@ -13,6 +14,7 @@ from PIL import Image
 
 from support import asked, codes, fails, random, save_model, served, signature_of, v1
 from tfserve_export import InputError
+from tfserve_export.releases.compatibility import _of_meanings
 
 NAMES = {"names": ["cat", "dog", "fox"]}
 
@@ -139,6 +141,24 @@ def test_a_column_of_objectness_is_asked_about(export):
     reply = served(result.path, x=[[[0, 0, 1, 1, 2, -9, 3]] * 9])
     assert reply["classes"].tolist() == [[1]]
     np.testing.assert_allclose(reply["scores"], [[sigmoid(2) * sigmoid(3)]], atol=1e-6)
+
+
+def test_a_detectors_reply_is_explained_and_printed_without_its_empty_places(export, cli):
+    output = {"kind": "detection", "activation": "sigmoid", "box_format": "corners", "anchors": False}
+    samples = write_lines([{"x": [[0, 1, 2, 3, -9, 9, -9]], "truth": "dog"}])
+    source = model(lambda x: {"y": x * 1}, 1, 7)
+    result = export(samples, source=source, output=output | {"box_order": "yx"}, labels=NAMES)
+    assert any("verify.label_column" in each.message for each in result.checks)
+
+    card = (result.path / "assets.extra/model_card.md").read_text(encoding="utf-8")
+    assert "top, left, bottom, right" in card and "how many boxes" in card and "own output" not in card
+    printed = cli("predict", result.path, "samples.jsonl")[1]
+    assert "[0, 1, 2, 3]" in printed and "[0, 0, 0, 0]" not in printed
+
+    ports = result.description.outputs["serving_default"]
+    without_notes = {"serving_default": {alias: each for alias, each in ports.items() if not each.note}}
+    earlier = replace(result, description=replace(result.description, outputs=without_notes))
+    assert not [change for alias in ports for change in _of_meanings("serving_default", alias, earlier, result)]
 
 
 def test_a_detector_that_finds_nothing_is_asked_about(export):

@@ -74,6 +74,8 @@ def _output_meaning(output: OutputDescription) -> Iterator[str]:
         yield f"the model's own {output.holds or 'output'}"
     elif output.holds:
         yield output.holds
+    if output.note:
+        yield output.note
     if output.threshold is not None:
         yield f"by the threshold {output.threshold:g}"
     if output.labels:

@@ -23,6 +23,7 @@ from tfserve_export.core.errors import InputError
 from tfserve_export.core.findings import error
 from tfserve_export.core.paths import local_path
 from tfserve_export.core.phrases import counted, listing
+from tfserve_export.core.scores import Answer
 from tfserve_export.core.tensors import DEFAULT_SIGNATURE
 from tfserve_export.data.codec import RequestError
 from tfserve_export.data.predict_json import read_predict, write_predict
@@ -85,7 +86,8 @@ def main(arguments: list[str]) -> int:
         elif output:
             write_file(output, signature.outputs, chunks, options.keep)
         else:
-            _show(chunks, list(signature.outputs), as_json=options.json)
+            answer = description.answer if description else None
+            _show(chunks, list(signature.outputs), answer, as_json=options.json)
     if output and options.json:
         show_json({"output": output, "rows": tally.rows, "failed": tally.failed, "skipped": tally.skipped.total()})
     elif output:
@@ -204,7 +206,7 @@ class _Tally:
             raise InputError(f"{listing(inputs)} holds no examples.{besides}")
 
 
-def _show(chunks: Iterable[Chunk], aliases: list[str], *, as_json: bool) -> None:
+def _show(chunks: Iterable[Chunk], aliases: list[str], answer: Answer | None, *, as_json: bool) -> None:
     table = _Table(["input", *aliases])
     for chunk in chunks:
         results: list[dict[str, Any]] = [
@@ -213,7 +215,19 @@ def _show(chunks: Iterable[Chunk], aliases: list[str], *, as_json: bool) -> None
             else {"input": chunk.place(row), "outputs": dict(zip(aliases, values, strict=True))}
             for row, values in enumerate(zip(*json_columns(chunk, aliases), strict=True))
         ]
+        if answer and not as_json:
+            for each in results:
+                _drop_empty_places(each.get("outputs", {}), answer)
         print("\n".join(map(json.dumps, results) if as_json else map(printable, table.lines(results))), flush=True)
+
+
+def _drop_empty_places(outputs: dict[str, Any], answer: Answer) -> None:
+    """Boxes and entities are padded to one length, which would read as a hundred findings."""
+    count = outputs.get(answer.beside.get("count", ""))
+    if isinstance(count, int):
+        for alias in (answer.output, *answer.beside.values()):
+            if isinstance(outputs.get(alias), list):
+                outputs[alias] = outputs[alias][:count]
 
 
 class _Table:

@@ -82,7 +82,8 @@ def sample_findings(
     if not result.metrics:
         if verify.needs_labels:
             raise no_labels(verify)
-        return [ok("samples", f"{result.count} answered; they have no labels"), *findings], {}
+        where = f"a folder for each class, or the column {verify.label_column} (verify.label_column)"
+        return [ok("samples", f"{result.count} answered; they have no labels, which go in {where}"), *findings], {}
     findings.append(_judged(result, verify))
     if not has_errors(findings):
         if result.better_order and not verify.accept.labels:

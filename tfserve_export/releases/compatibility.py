@@ -161,10 +161,10 @@ def _covers(wide: Shape | None, narrow: Shape | None) -> bool:
 def _of_meanings(key: str, alias: str, old: Export, new: Export) -> Found:
     before, after = old.description.output(key, alias), new.description.output(key, alias)
     is_same_model = old.source["sha256"] == new.source["sha256"]
-    if before.is_own and after.is_own:
+    if all(each.is_own or not each.holds for each in (before, after)):
         yield from _of_own_output(alias, before, after, is_same_model=is_same_model)
         return
-    was, now = (_OWN_OUTPUT if each.is_own else each.holds for each in (before, after))
+    was, now = (_OWN_OUTPUT if each.is_own or not each.holds else each.holds for each in (before, after))
     if was != now:
         # The own output of a SavedModel may be that of an earlier head.
         if any(each.is_own and of.source["format"] == "SavedModel" for each, of in ((before, old), (after, new))):

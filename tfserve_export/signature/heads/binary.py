@@ -51,7 +51,8 @@ class Binary(VectorHead[BinarySettings]):
 
     def describe(self) -> dict[str, OutputDescription]:
         decisions = OutputDescription("decisions", self.labels, threshold=self.output.threshold)
-        return {"prediction": decisions, "score": OutputDescription("probabilities")}
+        label = {"label": OutputDescription(note="the name of the predicted class")} if self.labels else {}
+        return {"prediction": decisions, "score": OutputDescription("probabilities"), **label}
 
     def describe_method(self, method: str) -> dict[str, OutputDescription]:
         return (

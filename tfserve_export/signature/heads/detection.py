@@ -22,6 +22,11 @@ from tfserve_export.signature.placement import PLACEMENT
 DEFAULT_K = 100
 _MOST_GROWTH = 20.0  # the logarithm of a box's size over its anchor's, beyond which areas would overflow
 _ROUNDING = 2e-7  # of a probability in float32
+_CORNERS = {
+    "xy": "each is left, top, right, bottom",
+    "yx": "each is top, left, bottom, right",
+    None: "each is two corners, in the model's order of x and y",
+}
 # For the proof: the matrix that takes a box in each format to its two corners, along one axis.
 _TO_CORNERS = {"corners": [[1, 0], [0, 1]], "center_size": [[1, 1], [-0.5, 0.5]], "corner_size": [[1, 1], [0, 1]]}
 
@@ -42,9 +47,14 @@ class Detection(Head[DetectionSettings]):
         self._ranks_logits = detector.meaning.activation == "sigmoid" and not detector.objectness
 
     def describe(self) -> dict[str, OutputDescription]:
-        classes = OutputDescription("the classes of boxes", self.labels, self._detector.classes)
-        boxes = {"boxes": OutputDescription("boxes in the image's pixels")} if self.is_in_image else {}
-        return {**boxes, "classes": classes, "scores": OutputDescription("the scores of boxes")}
+        corners = _CORNERS[self.output.box_order]
+        in_image = OutputDescription("boxes in the image's pixels", note=corners)
+        return {
+            "boxes": in_image if self.is_in_image else OutputDescription(note=f"boxes in the model's units; {corners}"),
+            "classes": OutputDescription("the classes of boxes", self.labels, self._detector.classes),
+            "scores": OutputDescription("the scores of boxes"),
+            "count": OutputDescription(note="how many boxes were found; the places after them are empty"),
+        }
 
     def answer(self) -> Answer:
         beside = {name: name for name in ("classes", "scores", "count")}

@@ -118,7 +118,7 @@ class Tagging(Head[TaggingSettings]):
         }
 
     def answer(self) -> Answer:
-        beside = {alias: alias for alias in ("starts", "ends", "count")}
+        beside = {alias: alias for alias in ("scores", "starts", "ends", "count")}
         return Answer("classes", "entities", self._classes, len(self._classes), beside)
 
     def findings(self) -> list[Finding]:
