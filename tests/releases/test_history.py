@@ -100,9 +100,12 @@ def test_a_rollback_is_an_exact_copy_that_says_where_it_came_from(base, ask):
     copy, original = contents(base / "4"), contents(base / "2")
     manifest, before = (json.loads(each.pop("assets.extra/manifest.json")) for each in (copy, original))
     assert copy.pop("Dockerfile") == original.pop("Dockerfile").replace(b"model/2", b"model/4")
+    card = "assets.extra/model_card.md"
+    assert b"copy of version 2" in copy.pop(card) and b"copy of" not in original.pop(card)
     assert copy == original
     assert manifest["source"].pop("rollback") == {"copy_of": 2, "replaces": 3, "created": before["created"]}
-    assert manifest["files"].pop("Dockerfile") != before["files"].pop("Dockerfile")
+    for name in ("Dockerfile", card):
+        assert manifest["files"].pop(name) != before["files"].pop(name)
     assert manifest == before | {"version": 4, "created": manifest["created"]}
 
 

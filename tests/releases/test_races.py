@@ -81,7 +81,8 @@ def test_after_a_race_every_version_is_whole_and_every_label_has_one(site, first
     stored = {path.removeprefix(f"{root}/") for path in files.find(root)} - {".lock", "models.config"}
     folders = {name.partition("/")[0] for name in stored}
     assert len(set(published)) == len(published) and str(max(published)) in folders
-    assert stored == {f"{folder}/{name}" for folder in folders for name in (*FILES, "assets.extra/manifest.json")}
+    names_in_each = *FILES, "assets.extra/manifest.json", "assets.extra/model_card.md"
+    assert stored == {f"{folder}/{name}" for folder in folders for name in names_in_each}
     for folder in folders:
         assert {files.cat_file(f"{root}/{folder}/{name}") for name in FILES} in ({b"a"}, {b"b"}, {b"c"}, {b"d"})
     labels = dict(re.findall(r'key: "(\w+)"\s+value: (\d+)', files.cat_file(f"{root}/models.config").decode()))

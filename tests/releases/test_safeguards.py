@@ -37,6 +37,7 @@ def configure(store, text):
 def test_the_manifest_records_each_file(store):
     record = {"bytes": 7, "sha256": hashlib.sha256(b"weights").hexdigest()}
     manifest = json.loads((store.place / "1/assets.extra/manifest.json").read_text())
+    assert manifest["files"].pop("assets.extra/model_card.md")["bytes"] > 0
     assert manifest["files"] == dict.fromkeys(FILES, record)
 
 

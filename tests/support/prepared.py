@@ -8,8 +8,10 @@ from tfserve_export.artefacts.manifest import write_manifest
 FILES = "saved_model.pb", "variables/variables.index", "variables/variables.data-00000-of-00001", "assets/words.txt"
 _REPORT = replace(
     Export(**{field.name: {} for field in fields(Export)}),
+    name="prepared",
+    tools={"tfserve-export": "0.2.0"},
     created="2026-01-01T00:00:00+00:00",
-    source={"sample": False, "path": "prepared", "step": None},
+    source={"sample": False, "path": "prepared", "format": "SavedModel", "step": None},
     checks=[],
 )
 
