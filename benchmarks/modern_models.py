@@ -71,7 +71,8 @@ def subjects(modern: Path, hub: Path | None) -> Iterator[Subject]:
         rng = np.random.default_rng(0)
         tokens = rng.integers(1000, 30000, (8, 128), "int32")
         images = rng.standard_normal((8, 224, 224, 3), "float32")
-        yield Subject("resnet18", hub / "resnet18", hub / "resnet18", [images], ("input.shape=[224,224,3]",))
+        at_one_size = "input.shape=[224,224,3]", "signature.keep=[]"
+        yield Subject("resnet18", hub / "resnet18", hub / "resnet18", [images], at_one_size)
         yield Subject("minilm", hub / "minilm", hub / "minilm", [np.ones_like(tokens), np.zeros_like(tokens), tokens])
 
 
