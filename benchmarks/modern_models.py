@@ -73,7 +73,8 @@ def subjects(modern: Path, hub: Path | None) -> Iterator[Subject]:
         images = rng.standard_normal((8, 224, 224, 3), "float32")
         at_one_size = "input.shape=[224,224,3]", "signature.keep=[]"
         yield Subject("resnet18", hub / "resnet18", hub / "resnet18", [images], at_one_size)
-        yield Subject("minilm", hub / "minilm", hub / "minilm", [np.ones_like(tokens), np.zeros_like(tokens), tokens])
+        texts = [np.ones_like(tokens), np.zeros_like(tokens), tokens]
+        yield Subject("minilm", hub / "minilm", hub / "minilm", texts, ("signature.keep=[]",))
 
 
 def exported(subject: Subject, exports: Path, choice: str) -> Path:

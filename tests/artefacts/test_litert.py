@@ -255,6 +255,18 @@ class TestKindsOfModel:
         np.testing.assert_allclose(LiteRtModel(result.path).run({"x": x})["y"], tf.nn.softmax(x @ kernel), atol=atol)
 
 
+@pytest.mark.slow
+def test_a_recurrent_model_in_int8(export):
+    keras.utils.set_random_seed(0)
+    model = keras.Sequential([keras.Input([9, 32], name="x"), layers.LSTM(32), layers.Dense(2, name="y")])
+    model.save("m.keras")
+    np.save("x.npy", random(16, 9, 32))
+    result = export("source=m.keras", "runtime=litert", "optimize=int8", "verify.samples=x.npy")
+    np.testing.assert_allclose(
+        LiteRtModel(result.path).run({"x": random(3, 9, 32)})["y"], model(random(3, 9, 32)), atol=0.03
+    )
+
+
 # What is refused
 
 

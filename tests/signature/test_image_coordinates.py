@@ -136,3 +136,10 @@ def test_one_of_several_heads_answers_in_the_pixels_of_a_tensor(export):
     result = export(source=marker(), preprocess=LETTERBOX, output={"heads": {"y": MASKS}})
     (mask,) = served(result.path, x=np.float32(255 * bright[None, ..., None].repeat(3, 3)))["y_mask_bytes"]
     np.testing.assert_array_equal(Image.open(io.BytesIO(mask)), bright)
+
+
+def test_another_order_of_x_and_y_breaks_clients(export):
+    recipe = {"source": finder()}
+    export(**recipe, output=BOXES | {"box_order": "xy"})
+    with fails("compatible.breaks", "xy.*yx"):
+        export("verify.compatible=true", **recipe, output=BOXES | {"box_order": "yx"})

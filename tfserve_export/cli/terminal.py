@@ -22,6 +22,7 @@ from tfserve_export.core.backend import keras_left_for_later
 from tfserve_export.core.errors import CheckFailed, ExportError
 from tfserve_export.core.findings import Finding
 from tfserve_export.core.paths import Place, Url
+from tfserve_export.core.quiet import without_standard_error
 
 AnyPlace = TypeVar("AnyPlace", bound=Place)
 _MARKS = {"ok": ("ok", "green"), "warning": ("warning", "yellow"), "error": ("FAILED", "bold red")}
@@ -118,18 +119,12 @@ def load_tensorflow(announce: Callable[[], None] = lambda: None) -> None:
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     warnings.simplefilter("ignore")
-    # Its libraries write to the descriptor as they load, before they read that variable.
-    real = os.dup(2)
     gc.disable()  # the import makes objects that live on, and searching them for garbage again and again is slow
     try:
-        with Path(os.devnull).open("wb") as nowhere:
-            os.dup2(nowhere.fileno(), 2)
-        with keras_left_for_later():
+        with without_standard_error(), keras_left_for_later():  # its libraries write before they read that variable
             import tensorflow  # noqa: F401
     finally:
         gc.freeze()
         gc.enable()
-        os.dup2(real, 2)
-        os.close(real)
     for name in ("tensorflow", "absl"):
         logging.getLogger(name).setLevel(logging.CRITICAL)

@@ -22,6 +22,7 @@ class OutputDescription:
     belongs_to_its_weights: bool = False  # as a vector does, which means nothing beside another model's
     is_own: bool = False  # whether it is the model's own output, which no head has touched
     tensor: str | None = None  # where `model.outputs` names one
+    box_order: str | None = None  # xy or yx, where the recipe states it
     note: str = ""  # for the model card alone: a later version is not held to it
 
 

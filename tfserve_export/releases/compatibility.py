@@ -161,6 +161,8 @@ def _covers(wide: Shape | None, narrow: Shape | None) -> bool:
 def _of_meanings(key: str, alias: str, old: Export, new: Export) -> Found:
     before, after = old.description.output(key, alias), new.description.output(key, alias)
     is_same_model = old.source["sha256"] == new.source["sha256"]
+    if before.box_order and after.box_order and before.box_order != after.box_order:
+        yield f"the corners of {alias} were in the order {before.box_order} and are in {after.box_order}", True
     if all(each.is_own or not each.holds for each in (before, after)):
         yield from _of_own_output(alias, before, after, is_same_model=is_same_model)
         return

@@ -19,12 +19,13 @@ from tfserve_export.core.tensors import Batch
 
 RACE_SECONDS = 0.5  # for each batch
 _MIN_ROUNDS = 3
-_ONE_THREAD = {"TF_NUM_INTRAOP_THREADS": "1", "TF_NUM_INTEROP_THREADS": "1"}
+# One thread, and the allocator of a server instead of the thrifty one of an export.
+_AS_ON_A_SERVER = {"TF_NUM_INTRAOP_THREADS": "1", "TF_NUM_INTEROP_THREADS": "1", "TF_ONEDNN_USE_SYSTEM_ALLOCATOR": "0"}
 
 
 def litert_gain(folder: Path, batches: Sequence[Batch]) -> float:
     """How many times faster the LiteRT file is. Each batch counts the same. Raises CalledProcessError."""
-    environment = os.environ | _ONE_THREAD | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    environment = os.environ | _AS_ON_A_SERVER | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     command = [sys.executable, "-m", __name__, str(folder)]
     ended = subprocess.run(command, input=pickle.dumps(batches), env=environment, capture_output=True, check=True)
     return float(ended.stdout.split()[-1])

@@ -17,6 +17,7 @@ from tfserve_export.config.schema import OptimizeSection
 from tfserve_export.core import layout
 from tfserve_export.core.errors import CheckFailed
 from tfserve_export.core.tensors import DEFAULT_SIGNATURE, Batch
+from tfserve_export.graph.nodes import attr
 from tfserve_export.passes import for_litert
 from tfserve_export.passes.manager import Pass
 
@@ -43,7 +44,9 @@ class LiteRtArtefact(Artefact):
         if faults:
             raise CheckFailed(faults)
         types = ["float32", self.rounding] if self.rounding else ["float32"]
-        files = converted(guarded(servable), types, self.calibration)
+        # The calibrator crashes on the loops of a recurrent layer. Without it, each request sets its own ranges.
+        loops = {attr(node, "frame_name").s for node in servable.network.of_type("Enter")}
+        files = converted(guarded(servable), types, self.calibration if len(loops) < 2 else ())
         files = [with_signature(each, servable.signatures[DEFAULT_SIGNATURE], self.other_keys) for each in files]
         self._unrounded = files[0] if self.rounding else b""
         (folder / layout.LITERT).write_bytes(files[-1])

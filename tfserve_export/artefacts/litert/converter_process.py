@@ -26,7 +26,7 @@ def converted(folder: Path, weights: str) -> bytes:
         converter.target_spec.supported_types = [tf.float16]
     if weights == "int8":
         rows = pickle.loads((folder / "rows.pickle").read_bytes())  # written a moment ago, by the parent process
-        converter.representative_dataset = lambda: iter(rows)
+        converter.representative_dataset = (lambda: iter(rows)) if rows else None
     return converter.convert()
 
 

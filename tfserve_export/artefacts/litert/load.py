@@ -22,6 +22,7 @@ from tfserve_export.artefacts.savedmodel.write import signature_def
 from tfserve_export.core import layout
 from tfserve_export.core.errors import CheckFailed
 from tfserve_export.core.findings import error
+from tfserve_export.core.quiet import without_standard_error
 from tfserve_export.core.tensors import DEFAULT_SIGNATURE, PREDICT, Batch, Port, Signature
 from tfserve_export.data.codec import RequestError
 
@@ -39,7 +40,8 @@ class LiteRtModel(LoadedArtefact):
         self.content = content or (folder / layout.LITERT).read_bytes()
         self._turns = threading.Semaphore(os.cpu_count() or 1)
         try:
-            first = _Interpreter(self.content)
+            with without_standard_error():  # where XNNPACK announces itself
+                first = _Interpreter(self.content)
             stated = server_signatures(self.content)
             self.states_its_signature = bool(stated)
             self.signature_defs = {key: first.resolved(each) for key, each in stated.items()}

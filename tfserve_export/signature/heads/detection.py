@@ -2,6 +2,7 @@
 
 import math
 import zlib
+from dataclasses import replace
 
 import numpy as np
 import tensorflow as tf
@@ -49,8 +50,9 @@ class Detection(Head[DetectionSettings]):
     def describe(self) -> dict[str, OutputDescription]:
         corners = _CORNERS[self.output.box_order]
         in_image = OutputDescription("boxes in the image's pixels", note=corners)
+        as_given = OutputDescription(note=f"boxes in the model's units; {corners}")
         return {
-            "boxes": in_image if self.is_in_image else OutputDescription(note=f"boxes in the model's units; {corners}"),
+            "boxes": replace(in_image if self.is_in_image else as_given, box_order=self.output.box_order),
             "classes": OutputDescription("the classes of boxes", self.labels, self._detector.classes),
             "scores": OutputDescription("the scores of boxes"),
             "count": OutputDescription(note="how many boxes were found; the places after them are empty"),
