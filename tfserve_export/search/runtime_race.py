@@ -25,8 +25,8 @@ _AS_ON_A_SERVER = {"TF_NUM_INTRAOP_THREADS": "1", "TF_NUM_INTEROP_THREADS": "1",
 
 def litert_gain(folder: Path, batches: Sequence[Batch]) -> float:
     """How many times faster the LiteRT file is. Each batch counts the same. Raises CalledProcessError."""
-    environment = os.environ | _AS_ON_A_SERVER | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-    command = [sys.executable, "-m", __name__, str(folder)]
+    environment = os.environ | _AS_ON_A_SERVER | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
+    command = [sys.executable, "-P", "-m", __name__, str(folder)]  # -P: no module from the working folder
     ended = subprocess.run(command, input=pickle.dumps(batches), env=environment, capture_output=True, check=True)
     return float(ended.stdout.split()[-1])
 
