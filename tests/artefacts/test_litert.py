@@ -200,6 +200,44 @@ class TestKindsOfModel:
             with pytest.raises(RequestError):
                 lite.run({"x": np.full((2, 3), 1e30, "float32")})
 
+    def test_values_that_no_example_reaches(self, export):
+        functions = {
+            "softplus": tf.nn.softplus,
+            "is_inf": lambda x: tf.math.is_inf(3 / x),
+            "ratio": lambda x: tf.where(tf.math.is_finite(3 / x), 3 / x, -1.0),
+            "rsqrt": tf.math.rsqrt,
+            "divided": lambda x: 2 / tf.sqrt(x),
+            "power": lambda x: x**-0.5,
+            "exp": lambda x: tf.exp(-x * x),
+            "expm1": lambda x: tf.math.expm1(-x * x),
+            "selu": tf.nn.selu,
+        }
+
+        def ports():
+            x, ids = rows(), v1.placeholder("int64", [None])
+            shifted = tf.abs(x) + tf.where(tf.equal(x, -999), x, 0.5)  # zero only for a value that no example has
+            outputs = {name: function(shifted) for name, function in functions.items()}
+            return {"x": x, "ids": ids}, outputs | {"low": tf.nn.softplus(x), "hot": tf.one_hot(ids, 3)}
+
+        path = export(f"source={save_model(ports)}", "runtime=litert").path
+        feeds = {
+            "x": np.array([[-999, 200, -30], [np.nan, np.inf, 1], [0, -2, 3]], "float32"),
+            "ids": np.array([2**32 + 1, 1 - 2**32, 2]),
+        }
+        reply = LiteRtModel(path).run(feeds)
+        largest = 1e38  # LiteRT may give the largest float for infinity
+        for alias, wanted in served(path, **feeds).items():
+            found = reply[alias].clip(max=largest)
+            np.testing.assert_allclose(found, wanted.clip(max=largest), rtol=1e-5, atol=1e-30, err_msg=alias)
+
+    def test_a_mask_still_hides_what_is_not_finite(self, export):
+        def build(x):
+            scores = tf.math.log(tf.abs(x + 999))
+            return tf.where(tf.not_equal(x, -999), tf.nn.softmax(scores), 0.0)
+
+        lite = LiteRtModel(export(linear(build), "runtime=litert").path)
+        np.testing.assert_array_equal(lite.run({"x": np.full((1, 3), -999, "float32")})["y"], [[0, 0, 0]])
+
     def test_the_founding_dense_model_answers_as_tensorflow_0_12_did(self, export):
         wanted = golden("dense")
         with LiteRtModel(export("+recipe=dense_binary", "runtime=litert").path) as lite:
@@ -442,6 +480,7 @@ def test_fastest_goes_by_the_race(export, monkeypatch, gain, has_the_file):
 
 @pytest.mark.slow
 def test_the_race_runs_in_a_process_of_its_own(exported):
+    Path("statistics.py").write_text("raise SystemExit('a script in the working folder')")
     assert 0 < runtimes.litert_gain(exported[1].path, [request(1), request(8)]) < np.inf
 
 

@@ -20,6 +20,8 @@ def converted(folder: Path, weights: str) -> bytes:
     # The public from_saved_model returns this one, after it has spent as long again on loading the model.
     converter = TFLiteSavedModelConverterV2(str(folder / "model"), {"serve"}, ["serving_default"])
     converter.exclude_conversion_metadata = True  # which would take one more copy of the whole file
+    # With the largest float in its place, tf.math.is_inf would never hold. Eight bits have no scale for infinity.
+    converter.canonicalizing_inf_as_min_max_float = weights == "int8"
     if weights != "float32":
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
     if weights == "float16":
