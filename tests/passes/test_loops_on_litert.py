@@ -63,6 +63,16 @@ def test_nan_stays_in_its_row_and_an_empty_batch_is_answered(export):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("length", "is_masked"), [(5, False), (5, True), (None, False)])
+def test_a_dense_layer_may_come_first(export, length, is_masked):
+    def stack(layers):
+        return lambda steps: layers.Bidirectional(layers.LSTM(4, return_sequences=True))(layers.Dense(4, "relu")(steps))
+
+    model, path = saved(keras, stack, length, is_masked)
+    assert_answers_as(model, on_a_phone(export("runtime=litert", source=path)), length)
+
+
+@pytest.mark.slow
 def test_token_zero_is_padding(export):
     tokens = keras.Input((None,), dtype="int32", name="x")
     steps = keras.layers.Embedding(9, 3, mask_zero=True)(tokens)

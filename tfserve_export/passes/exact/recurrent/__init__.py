@@ -5,6 +5,7 @@ A loop is recognised by what its body computes (`read.py`), and built anew from 
 """
 
 import hashlib
+from functools import cached_property
 from typing import ClassVar
 
 import tensorflow as tf
@@ -13,6 +14,7 @@ from tensorflow.core.framework.node_def_pb2 import NodeDef
 from tfserve_export.core.phrases import counted
 from tfserve_export.core.tensors import Shape, Spec
 from tfserve_export.graph.build import splice_several
+from tfserve_export.graph.execute import known_shapes
 from tfserve_export.graph.graph import PASS_THROUGH
 from tfserve_export.graph.network import Network, SequenceTrials
 from tfserve_export.graph.nodes import data_inputs, output_index
@@ -38,10 +40,22 @@ class RewriteRecurrentLoops(Rule[Recurrence]):
     def check(self, loop: NodeDef) -> Recurrence:
         if loop.name in self.view.framed:
             raise LeftAlone("it is inside another loop or a branch")
-        recurrence = read_loop(self.view.unedited, loop, self.view.shapes)
+        network = self.view.unedited
+        recurrence = read_loop(network, loop, self.view.shapes) or read_loop(network, loop, self._fuller_shapes)
         if recurrence is None:
             raise LeftAlone("its body is not that of an LSTM, a GRU or a simple RNN")
         return recurrence
+
+    @cached_property
+    def _fuller_shapes(self) -> dict[str, Shape | None]:
+        """With the sizes that show only once the batch is fixed, as the length does behind a dense layer."""
+        one, other = (_shapes_with(self.view.unedited, rows) for rows in (2, 3))
+        shapes = dict(self.view.shapes)
+        for tensor, shape in self.view.shapes.items():
+            first, second = one.get(tensor), other.get(tensor)
+            if shape and first and second and len(first) == len(second):
+                shapes[tensor] = tuple(a if a == b else None for a, b in zip(first, second, strict=True))
+        return shapes
 
     def rewrite(self, loop: NodeDef, recurrence: Recurrence) -> None:
         self.network.sequence_trials |= _trials(self.network, recurrence)
@@ -57,6 +71,14 @@ class RewriteRecurrentLoopsForLiteRt(RewriteRecurrentLoops):
 
     def report(self, plans: list) -> str:
         return f"Rewrote {counted(len(plans), 'recurrent loop')} with ops that LiteRT has built in."
+
+
+def _shapes_with(network: Network, rows: int) -> dict[str, Shape | None]:
+    fixed = network.copy()
+    for alias, port in network.inputs.items():
+        if port.shape and port.shape[0] is None:
+            fixed.reshape_input(alias, (rows, *port.shape[1:]))
+    return known_shapes(fixed)
 
 
 def _trials(network: Network, recurrence: Recurrence) -> SequenceTrials:
