@@ -55,7 +55,7 @@ def test_recorded_requests_are_not_published(export):
 def test_samples_are_published_on_request(export):
     samples = write_samples(x=[NUMBER] * 3, number=ID, name=NAME)
     result = export(samples, "verify.publish_samples=true", source=save_model(with_every_type))
-    assert leaks(result) == ["sample_request.json", "tf_serving_warmup_requests"]
+    assert leaks(result) == ["model_card.md", "sample_request.json", "tf_serving_warmup_requests"]
 
 
 def test_made_up_rows_that_borrow_from_a_sample_are_not_published(export, cli):

@@ -11,6 +11,7 @@ from support import codes, random, save_frozen, v1
 from tfserve_export import CheckFailed, Finding, pipeline
 from tfserve_export.artefacts.base import Artefact, LoadedArtefact, Opened
 from tfserve_export.config.compose import compose
+from tfserve_export.core.copies import Copies
 from tfserve_export.core.findings import error
 from tfserve_export.graph.graph import Graph
 from tfserve_export.stages import remembered
@@ -67,7 +68,8 @@ class Matrix(Artefact):
 
 def built_as(artefact, arguments):
     config = compose(arguments)
-    trained = pipeline._loaded(config, None, None)
+    with Copies() as copies:
+        trained = pipeline._loaded(config, None, copies)
     Path("version").mkdir()
     return pipeline._build(pipeline.plan_signature(trained, config), artefact, Path("version"), live=Path("none"))
 
