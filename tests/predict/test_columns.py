@@ -70,6 +70,18 @@ def test_parquet_keeps_its_types(cli, model):
     assert '"customer_name": "2020-01-02"' in Path("out.jsonl").read_text()
 
 
+@pytest.mark.parametrize(("later", "wanted"), [(["007", "8", "9"], None), ([7.0, 8, 9], [1, 2, 3, 7, 8, 9])])
+def test_a_kept_column_of_another_type_in_a_later_file_never_changes(cli, model, later, wanted):
+    TABLE.assign(**{"Customer Name": [1, 2, 3]}).to_parquet("first.parquet")
+    TABLE.assign(**{"Customer Name": later}).to_parquet("later.parquet")
+    files = "first.parquet", "later.parquet", "--output", "out.parquet"
+    code, _, err = cli("predict", model, *files, "--keep", "Customer Name")
+    if wanted:
+        assert [*read("out.parquet")["Customer Name"]] == wanted
+    else:
+        assert (code, "int64 in one file" in err, Path("out.parquet").exists()) == (2, True, False)
+
+
 @pytest.mark.parametrize("arguments", [(), ("labels.names=[0,1,2]",), ("output=top_k", "output.given=logits")])
 def test_classes_without_names_or_in_their_own_order(cli, tmp_path, arguments):
     TABLE[["a", "b"]].to_csv("in.csv", index=False)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -98,10 +99,19 @@ def _kept(values: list[Any] | pa.Array) -> pa.Array:
 
 
 def _as_in(field: pa.Field, values: pa.Array) -> pa.Array:
-    try:
-        return values.cast(field.type)
-    except pa.ArrowException as cause:
-        raise InputError(f"--keep {field.name} is {field.type} in one file, and {values.type} in another.") from cause
+    """A later file's column in the type that the first file gave it, if that changes no value, as it would "007"."""
+    if values.type == field.type:
+        return values
+    if values.null_count == len(values):
+        return pa.nulls(len(values), field.type)
+    with suppress(pa.ArrowException):
+        cast = values.cast(field.type)
+        if cast.cast(values.type).equals(values):
+            return cast
+    raise InputError(
+        f"--keep {field.name} is {field.type} in one file, and {values.type} in another. "
+        "Score the files one by one, or write .jsonl."
+    )
 
 
 def _in_place(parts: list[tuple[np.ndarray, pa.Array]], field: pa.Field, chunk: Chunk) -> pa.Array:
