@@ -230,6 +230,24 @@ class TestKindsOfModel:
             found = reply[alias].clip(max=largest)
             np.testing.assert_allclose(found, wanted.clip(max=largest), rtol=1e-5, atol=1e-30, err_msg=alias)
 
+    def test_rare_values_inside_a_loop(self, export):
+        def turn(count, x, ids, *_):
+            shifted = tf.abs(x) + tf.where(tf.equal(x, -999), x, 0.5)
+            return count + 1, x, ids, tf.nn.softplus(x), shifted**-0.5, tf.one_hot(ids, 3)
+
+        @tf.function(input_signature=[tf.TensorSpec([None, 3], name="x"), tf.TensorSpec([None], "int64", "ids")])
+        def answer(x, ids):
+            *_, soft, power, hot = tf.while_loop(lambda count, *_: count < 2, turn, (0, x, ids, x, x, x))
+            return {"soft": soft, "power": power, "hot": hot}
+
+        tf.saved_model.save(tf.Module(), "theirs", answer)
+        result = export("source=theirs", "runtime=litert")
+        feeds = {"x": np.array([[200, -30, -999]], "float32"), "ids": np.array([2**32 + 1])}
+        reply = LiteRtModel(result.path).run(feeds)
+        for alias, wanted in answer(**feeds).items():
+            np.testing.assert_allclose(reply[alias].clip(max=1e38), wanted.numpy().clip(max=1e38), 1e-5, 1e-30)
+        assert any(note.startswith("model.tflite: Restated OneHot") for note in result.repairs)
+
     def test_a_mask_still_hides_what_is_not_finite(self, export):
         def build(x):
             scores = tf.math.log(tf.abs(x + 999))
@@ -494,7 +512,14 @@ def test_the_second_key_of_keras_own_export_is_served_too(export):
     assert "signature.keep=[]" in asked(export, "source=theirs", "runtime=litert", *TOP_K)["runtime"].settings
 
 
-@pytest.mark.parametrize("other", [lambda a, b: tf.minimum(a - b, 2e9), lambda a, b: tf.minimum(b - a, 1e9)])
+def with_an_assertion(a, b):
+    with tf.control_dependencies([tf.raw_ops.Assert(condition=tf.reduce_all(a < 1e20), data=[a])]):
+        return tf.minimum(a - b, 1e9)
+
+
+@pytest.mark.parametrize(
+    "other", [lambda a, b: tf.minimum(a - b, 2e9), lambda a, b: tf.minimum(b - a, 1e9), with_an_assertion]
+)
 def test_a_signature_that_only_looks_like_the_default_one_would_be_lost(export, other):
     def signature(function):
         specs = tf.TensorSpec([None, 3], name="a"), tf.TensorSpec([None, 3], name="b")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any
@@ -54,6 +55,19 @@ def _function(
 
     body.__name__ = name
     return function_named_by_content(body, dtype, optimize=optimize)
+
+
+def add_function(
+    graph: Graph, name: str, build: Callable[[tf.Tensor], tf.Tensor], dtype: tf.DType, *, output: str
+) -> str:
+    """Put `build` into the graph's library, with its result called `output`. Returns the op that calls it."""
+    traced = tf.function(build, autograph=False).get_concrete_function(tf.TensorSpec(None, dtype))
+    function = deepcopy(traced.function_def)
+    (result,) = function.signature.output_arg
+    function.ret[output] = function.ret.pop(result.name)
+    function.signature.name, result.name = f"tfserve_export_{name}", output
+    graph.functions[function.signature.name] = function
+    return function.signature.name
 
 
 def placeholders(specs: Mapping[str, Spec]) -> Tensors:

@@ -33,7 +33,7 @@ from tfserve_export.passes.repair.branches import with_branches_resolved
 from tfserve_export.passes.repair.channels import PutChannelsLast
 from tfserve_export.passes.repair.decoders import guard_decoders
 from tfserve_export.passes.repair.dropout import without_disabled_dropout
-from tfserve_export.passes.repair.edge_values import KeepEdgeValues
+from tfserve_export.passes.repair.edge_values import KeepEdgeValues, keep_edge_values_in_bodies
 from tfserve_export.passes.repair.long_sums import SumInTwoSteps
 from tfserve_export.passes.repair.misfusion import avoid_wrong_fusions
 from tfserve_export.passes.repair.modules import restate_modules
@@ -136,6 +136,7 @@ def for_litert(passes: Sequence[Pass], optimize: OptimizeSection) -> list[Pass]:
             Pass.of(RewriteRecurrentLoopsForLiteRt),  # even with optimize=none, as Keras's own loop does not convert
             Pass.of(ReverseByGathering),
             Pass.of(KeepEdgeValues),
+            Pass(KeepEdgeValues.name, "repair", keep_edge_values_in_bodies),
             replace(_LOOP_OVER_ROWS, apply=partial(loop_over_rows, for_litert=True)),
         ],
     }

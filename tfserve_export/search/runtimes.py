@@ -118,10 +118,17 @@ def _on_litert(findings: Sequence[Finding], proved: Proved) -> list[Finding]:
 
 
 def _with_notes_of(lite: Proved, proved: Proved) -> Proved:
-    network = proved.servable.network
-    own = (note for note in lite.servable.network.optimizations if note not in network.optimizations)
-    notes = [*network.optimizations, *(f"{layout.LITERT}: {note}" for note in own)]
-    return replace(proved, servable=replace(proved.servable, network=replace(network, optimizations=notes)))
+    network, of_litert = proved.servable.network, lite.servable.network
+
+    def joined(notes: list[str], litert_notes: list[str]) -> list[str]:
+        return notes + [f"{layout.LITERT}: {note}" for note in litert_notes if note not in notes]
+
+    network = replace(
+        network,
+        repairs=joined(network.repairs, of_litert.repairs),
+        optimizations=joined(network.optimizations, of_litert.optimizations),
+    )
+    return replace(proved, servable=replace(proved.servable, network=network))
 
 
 def _kept_on_tensorflow(proved: Proved, reason: str) -> Proved:

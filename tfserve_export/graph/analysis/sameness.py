@@ -13,6 +13,10 @@ def compute_alike(graph: Graph, one: Signature, other: Signature) -> bool:
         return False
     fed = {(port.tensor, other.inputs[alias].tensor) for alias, port in one.inputs.items()}
     pending = [(port.tensor, other.outputs[alias].tensor) for alias, port in one.outputs.items()]
+    awaited = _awaited(graph, one), _awaited(graph, other)
+    if len(awaited[0]) != len(awaited[1]):
+        return False
+    pending += zip(*awaited, strict=True)
     seen = set(fed)  # a pair that is met again is in a loop, and equal unless something else differs
     while pending:
         first, second = pair = tuple(map(graph.origin, pending.pop()))
@@ -23,6 +27,14 @@ def compute_alike(graph: Graph, one: Signature, other: Signature) -> bool:
             return False
         pending += zip(data_inputs(graph[first]), data_inputs(graph[second]), strict=True)
     return True
+
+
+def _awaited(graph: Graph, signature: Signature) -> list[str]:
+    """The nodes that give the reply no value and still can fail a request, as an assertion does."""
+    outputs = [port.tensor for port in signature.outputs.values()]
+    waited_for = graph.ancestors(outputs) - graph.data_ancestors(outputs)
+    definitions = {name: graph.definition(node) for name, node in graph.nodes.items() if name in waited_for}
+    return [name for name, definition in definitions.items() if definition and definition.is_stateful]
 
 
 def _what_it_does(graph: Graph, tensor: str) -> object:

@@ -36,7 +36,9 @@ def freed(network: Network, repair: str) -> Network:
 
 
 def as_it_was(batching: Batching) -> str:
-    return "which was missing" if batching.unbatched else f"which was fixed at {batching.rows or 1}"
+    if batching.unbatched:
+        return "which was missing"
+    return "whose rows may mix" if batching.mixing and not batching.rows else f"which was fixed at {batching.rows or 1}"
 
 
 def shapes_for_one_run(network: Network) -> dict[str, Shape | None]:

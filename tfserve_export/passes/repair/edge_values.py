@@ -1,15 +1,20 @@
 """Restate the ops that LiteRT computes otherwise than TensorFlow on rare values, which examples may never reach."""
 
 from collections.abc import Callable
+from copy import deepcopy
+from typing import cast
 
 import numpy as np
 import tensorflow as tf
+from tensorflow.core.framework.function_pb2 import FunctionDef
 from tensorflow.core.framework.node_def_pb2 import NodeDef
+from tensorflow.core.framework.op_def_pb2 import OpDef
 
 from tfserve_export.core.phrases import listing
 from tfserve_export.core.tensors import Spec
-from tfserve_export.graph.build import splice
-from tfserve_export.graph.nodes import attr, control_inputs
+from tfserve_export.graph.build import add_function, splice
+from tfserve_export.graph.network import Network
+from tfserve_export.graph.nodes import attr, control_inputs, node_name, op_def
 from tfserve_export.passes.patterns import with_constant
 from tfserve_export.passes.rule import LeftAlone, Rule
 
@@ -59,8 +64,7 @@ class KeepEdgeValues(Rule[str]):
     needs_plain_nodes = False
 
     def pattern(self) -> list[NodeDef]:
-        on_floats = [node for node in self.network.of_type(*_RESTATED) if attr(node, "T").type == tf.float32]
-        return on_floats + [node for node in self.network.of_type("OneHot") if attr(node, "TI").type == tf.int64]
+        return [node for node in self.network.nodes.values() if _is_on_floats(node) or _takes_wide_ids(node)]
 
     def check(self, node: NodeDef) -> str:
         """The op's name."""
@@ -80,7 +84,7 @@ class KeepEdgeValues(Rule[str]):
         self.network.put(node.name, "Identity", result, *control_inputs(node), T=self.network.dtype(result))
 
     def report(self, plans: list[str]) -> str:
-        return f"Restated {listing(sorted(set(plans)))}, which LiteRT would compute otherwise on rare values."
+        return _report(plans)
 
     def _is_minus_a_half(self, tensor: str) -> bool:
         value = self.network.value(tensor)
@@ -91,3 +95,42 @@ class KeepEdgeValues(Rule[str]):
         node = self.network[self.network.origin(tensor)]
         operands = with_constant(self.network, node) if node.op in ("Add", "AddV2", "Maximum") else None
         return operands is not None and bool(np.all(operands[1] > 0))
+
+
+def keep_edge_values_in_bodies(network: Network) -> Network:
+    """Do the same in the loops and branches that are functions, where a call takes the place of each such op."""
+    network, restated = network.copy(), []
+    for original in network.functions_used(network.nodes.values()):
+        function = network.functions[original.signature.name] = deepcopy(original)
+        for node in list(function.node_def):
+            if _takes_wide_ids(node):
+                narrow = add_function(network, "narrowed_ids", _within_32_bits, tf.int64, output="ids")
+                call = function.node_def.add(name=f"{node.name}/restated", op=narrow, input=node.input[:1])
+                node.input[0] = f"{call.name}:ids:0"
+                restated.append(node.op)
+            elif _is_on_floats(node) and (node.op != "Pow" or _is_reciprocal_root(node, function)):
+                restated.append(node.op)
+                output = cast(OpDef, op_def(node.op)).output_arg[0].name  # by which its readers know it
+                node.op = add_function(network, f"restated_{node.op}", _RESTATED[node.op], tf.float32, output=output)
+                node.input[:] = [node.input[0], *control_inputs(node)]
+                node.ClearField("attr")
+    if restated:
+        network.repairs.append(_report(restated))
+    return network
+
+
+def _is_on_floats(node: NodeDef) -> bool:
+    return node.op in _RESTATED and attr(node, "T").type == tf.float32
+
+
+def _takes_wide_ids(node: NodeDef) -> bool:
+    return node.op == "OneHot" and attr(node, "TI").type == tf.int64
+
+
+def _is_reciprocal_root(power: NodeDef, function: FunctionDef) -> bool:
+    exponent = (node for node in function.node_def if node.op == "Const" and node.name == node_name(power.input[1]))
+    return any(np.array_equal(tf.make_ndarray(attr(node, "value").tensor), -0.5) for node in exponent)
+
+
+def _report(ops: list[str]) -> str:
+    return f"Restated {listing(sorted(set(ops)))}, which LiteRT would compute otherwise on rare values."
