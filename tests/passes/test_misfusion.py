@@ -11,6 +11,7 @@ import tensorflow as tf
 from support import random, save_frozen, v1
 
 GAMMA, BETA = random(8, seed=1), random(8, seed=2)
+SQUARE_GAMMA, SQUARE_BETA = random(1, 8, 8, seed=3), random(1, 8, 8, seed=4)
 EPSILON = 1e-12
 WITH_ONEDNN = os.environ | {"TF_ENABLE_ONEDNN_OPTS": "1"}  # it is chosen once for a process
 # This saves each model's answer beside it.
@@ -24,15 +25,15 @@ for folder in sys.argv[1:]:
 """
 
 
-def norm(axes, gamma, beta):
+def norm(axes, gamma, beta, epsilon=EPSILON):
     def build(x):
         """With the mean and variance as TensorFlow 1 computed them."""
         mean = tf.reduce_mean(x, axes, keepdims=True)
         variance = tf.reduce_mean(tf.math.squared_difference(x, tf.stop_gradient(mean)), axes, keepdims=True)
-        return tf.nn.batch_normalization(x, mean, variance, beta, gamma, EPSILON)
+        return tf.nn.batch_normalization(x, mean, variance, beta, gamma, epsilon)
 
     def expected(x):
-        return (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + EPSILON) * gamma + beta
+        return (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + epsilon) * gamma + beta
 
     return build, expected
 
@@ -44,7 +45,16 @@ def spelled_out(x):
     return tf.identity(BETA - mean * scale) + x * scale
 
 
+def as_keras_2(x):
+    """Its LayerNormalization over the last two axes, each of which has 8 places."""
+    import tf_keras
+
+    normalised = tf_keras.layers.LayerNormalization((1, 2), center=False, scale=False)(x)
+    return normalised * SQUARE_GAMMA + SQUARE_BETA
+
+
 CASES = {
+    "two_axes": ((8, 8), as_keras_2, norm((1, 2), SQUARE_GAMMA, SQUARE_BETA, 1e-3)[1]),
     "layer_norm": ((5, 8), *norm((2,), GAMMA, BETA)),
     "spelled_out": ((8,), spelled_out, norm((1,), GAMMA, BETA)[1]),
     "gamma_for_each_step": ((5, 8), *norm((2,), random(5, 8), random(5, 8))),

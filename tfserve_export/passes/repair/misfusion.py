@@ -13,7 +13,7 @@ from tfserve_export.passes.rule import LeftAlone, Rule
 
 
 def avoid_wrong_fusions(network: Network) -> Network:
-    return RestateSteepLeak.apply(RestateNormalisation.apply(network))
+    return RestateSteepLeak.apply(RestateWideNormalisation.apply(RestateNormalisation.apply(network)))
 
 
 class RestateNormalisation(Rule[tuple[str, NodeDef]]):
@@ -50,6 +50,40 @@ class RestateNormalisation(Rule[tuple[str, NodeDef]]):
         return f"Restated {counted(len(plans), 'normalisation')}, which oneDNN would fuse wrongly."
 
 
+class RestateWideNormalisation(Rule[tuple[str, str]]):
+    """`y * gamma + beta` becomes `-(-beta - y * gamma)`, where Keras 2 normalises several axes with FusedBatchNorm.
+
+    The first is fused into a layer norm that fails unless gamma is a vector.
+    """
+
+    name = "avoid wrong fusions"
+    kind = "repair"
+    needs_plain_nodes = False
+
+    def pattern(self) -> list[NodeDef]:
+        return self.network.of_type("Add", "AddV2")
+
+    def check(self, node: NodeDef) -> tuple[str, str]:
+        """The two terms of the sum."""
+        network, operands = self.view.unedited, data_inputs(node)
+        for scaled, beta in (operands, reversed(operands)):
+            if any(_is_reshaped_norm(network, each) for each in _factors(network, scaled)):
+                if len(self.view.shapes.get(beta) or ()) < 2:
+                    raise LeftAlone("its gamma and beta are vectors")
+                return scaled, beta
+        raise LeftAlone("it is not the sum in a layer norm")
+
+    def rewrite(self, node: NodeDef, plan: tuple[str, str]) -> None:
+        scaled, beta = plan
+        dtype = self.network.dtype(node.name)
+        negated = self.network.add(f"{node.name}/shift", "Neg", beta, T=dtype)
+        difference = self.network.add(f"{node.name}/negated", "Sub", negated, scaled, T=dtype)
+        self.network.put(node.name, "Neg", difference, T=dtype)
+
+    def report(self, plans: list) -> str:
+        return f"Restated {counted(len(plans), 'normalisation')} of several axes, which oneDNN would fuse wrongly."
+
+
 class RestateSteepLeak(Rule[None]):
     """`max(alpha * x, x)` becomes `-min(-alpha * x, -x)` for an alpha above 1, where it is not a LeakyRelu."""
 
@@ -75,6 +109,11 @@ class RestateSteepLeak(Rule[None]):
 
     def report(self, plans: list) -> str:
         return f"Restated {counted(len(plans), 'leaky ReLU')}, which oneDNN would fuse wrongly."
+
+
+def _is_reshaped_norm(network: Network, tensor: str) -> bool:
+    node = _maker(network, tensor)
+    return node.op == "Reshape" and _maker(network, node.input[0]).op.startswith("FusedBatchNorm")
 
 
 def _is_steep_leak(network: Network, node: NodeDef) -> bool:
