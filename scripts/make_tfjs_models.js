@@ -90,6 +90,19 @@ const MODELS = {
   masked_mean: () => sequential(ids({ maskZero: true }), L.globalAveragePooling1d(), L.dense({ units: 2 })),
   mask_past_a_convolution: () =>
     sequential(ids({ maskZero: true }), L.conv1d({ filters: 2, kernelSize: 2, padding: "same" }), L.lstm({ units: 2 })),
+  // A mask that reaches a mean, and a model that branches after its recurrent layers.
+  masked_branches() {
+    const words = tf.input({ shape: [5] });
+    const steps = chain(words, ids({ maskZero: true }), L.gru({ units: 2, returnSequences: true }));
+    const mean = chain(steps, L.thresholdedReLU({ theta: 0.01 }), L.globalAveragePooling1d());
+    return tf.model({ inputs: words, outputs: [mean, chain(steps, L.flatten(), L.dense({ units: 2 }))] });
+  },
+  // Twin towers that are Sequentials in a Sequential, and the cosine of their very short vectors.
+  twins() {
+    const [a, b] = [tf.input({ shape: [4] }), tf.input({ shape: [4] })];
+    const tower = sequential(sequential(L.dense({ units: 3, inputShape: [4] })), L.rescaling({ scale: 1e-5, offset: 0 }));
+    return tf.model({ inputs: [a, b], outputs: L.dot({ axes: -1, normalize: true }).apply([tower.apply(a), tower.apply(b)]) });
+  },
 };
 
 let seed = 0;

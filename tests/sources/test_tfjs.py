@@ -14,6 +14,7 @@ from tfserve_export.sources.formats.tfjs.masks import settle_masks
 from tfserve_export.sources.inspect.inspection import inspect
 
 MODELS = FIXTURES / "tfjs"
+MASKED = ["masked", "masked_mean", "masked_branches"]
 CONVERTED = [f"converted_{dtype}" for dtype in ("float32", "float16", "uint16", "uint8")]
 
 
@@ -40,7 +41,7 @@ def restated(*layers):
 
 
 @pytest.mark.slow_except("converted_uint8")
-@pytest.mark.parametrize("name", ["teachable", "images", "rows", "sequences", "masked", "masked_mean", *CONVERTED])
+@pytest.mark.parametrize("name", ["teachable", "images", "rows", "sequences", "twins", *MASKED, *CONVERTED])
 def test_it_answers_as_tensorflow_js_does(export, name):
     result, golden = export(f"source={MODELS / name}"), golden_of(name)
     aliases = sorted(result.signatures["serving_default"]["inputs"])
@@ -101,7 +102,7 @@ def test_weights_that_do_not_fit(edit, expected):
         ([layer("Dense", activation="gelu_new")], "gelu_new"),
         ([layer("InputLayer", batch_shape=[None, 3])], "Keras 3"),
         ([layer("TimeDistributed", layer=layer("Lambda", function="code"))], "Lambda"),
-        ([layer("Masking"), layer("LSTM", return_sequences=True), layer("GlobalAveragePooling1D")], "mask of masking"),
+        ([layer("Masking"), layer("LSTM"), layer("RepeatVector"), layer("GRU")], "mask of masking"),
         ([layer("Masking"), layer("Softmax")], "mask of masking"),
         ([layer("Sequential", layers=[layer("Masking")]), layer("LSTM")], "plain chain"),
     ],
@@ -109,6 +110,24 @@ def test_weights_that_do_not_fit(edit, expected):
 def test_a_layer_that_computes_otherwise_is_refused(layers, expected):
     with pytest.raises(InputError, match=expected):
         restated(*layers)
+
+
+def test_a_mask_is_refused_where_a_recurrent_layer_lies_on_another_branch():
+    def edit(saved):
+        layers = saved["modelTopology"]["config"]["layers"]
+        next(each for each in layers if each["class_name"] == "Flatten")["class_name"] = "LSTM"
+
+    with pytest.raises(InputError, match="plain chain"):
+        inspect(edited("masked_branches", edit))
+
+
+@pytest.mark.slow
+def test_a_batch_norm_that_depends_on_the_backend_is_refused():
+    def edit(saved):  # its maps are 4 by 4 by 4, so the weights still fit
+        saved.update(json.loads(json.dumps(saved).replace('"axis": -1', '"axis": 1')))
+
+    with pytest.raises(InputError, match="another axis than the last"):
+        inspect(edited("teachable", edit))
 
 
 def test_a_mask_that_keras_would_drop_is_refused():

@@ -7,7 +7,7 @@ import re
 from typing import Any
 
 from tfserve_export.core.errors import InputError
-from tfserve_export.sources.formats.keras.old.configs import MODELS, Entry
+from tfserve_export.sources.formats.keras.old.configs import MODELS, Entry, inner_entries
 
 _CONVOLUTION = "kernel_size strides padding data_format activation use_bias"
 _RECURRENT = "activation use_bias return_sequences return_state go_backwards stateful"
@@ -90,6 +90,16 @@ def as_keras_config(entry: Entry) -> Entry:
     return restated
 
 
+def require_one_meaning(model: Any) -> None:
+    """Refuse what the backends of TensorFlow.js compute differently. Only the built model has the ranks for that."""
+    for layer in model.submodules:
+        if type(layer).__name__ == "BatchNormalization" and list(layer.axis) != [layer.input_spec.ndim - 1]:
+            entry = {"class_name": "BatchNormalization", "config": {"name": layer.name}}
+            raise cannot_follow(
+                entry, "on another axis than the last, that answers differently on the CPU and in WebGL"
+            )
+
+
 def cannot_follow(entry: Entry, why: str) -> InputError:
     name = entry["config"].get("name") if isinstance(entry["config"], dict) else entry.get("name")
     return InputError(
@@ -105,12 +115,20 @@ def _model(entry: Entry) -> Entry:
     if entry["class_name"] != "Sequential":
         ends = {key: saved[key] for key in ("input_layers", "output_layers")}
         return {"class_name": "Functional", "config": config | ends}
-    if layers[0]["class_name"] not in ("InputLayer", *MODELS):
-        first = _in_snake_case(saved["layers"][0]["config"])
-        if first.get("batch_input_shape"):
-            given = {"batch_input_shape": first["batch_input_shape"], "dtype": first.get("dtype")}
-            layers.insert(0, _layer({"class_name": "InputLayer", "config": given | {"name": f"{first['name']}_input"}}))
+    first = _first_settings(entry)
+    if layers[0]["class_name"] != "InputLayer" and first.get("batch_input_shape"):
+        # Keras numbers the calls of a model as TensorFlow.js does only if it starts with an InputLayer.
+        given = {"batch_input_shape": first["batch_input_shape"], "dtype": first.get("dtype")}
+        name = f"{layers[0]['config']['name'] or first['name']}_input"  # as Keras would name it
+        layers.insert(0, _layer({"class_name": "InputLayer", "config": given | {"name": name}}))
     return {"class_name": "Sequential", "config": config}
+
+
+def _first_settings(entry: Entry) -> dict[str, Any]:
+    """Of the layer that a model starts with, however deep that lies."""
+    while entry["class_name"] in MODELS:
+        entry = inner_entries(entry)[0]
+    return _in_snake_case(entry["config"])
 
 
 def _layer(entry: Entry) -> Entry:
@@ -126,6 +144,8 @@ def _layer(entry: Entry) -> Entry:
         settings["target_shape"] = [-1 if size is None else size for size in settings["target_shape"]]
     elif kind == "UpSampling2D" and settings.get("interpolation") == "bilinear":
         kind = "CornerUpSampling2D"
+    elif kind == "Dot" and settings.pop("normalize", False):
+        kind = "FlooredCosine"
     elif kind == "Bidirectional":
         kind, settings["merge_mode"] = "HoldingBidirectional", saved.get("merge_mode", "concat")
     return {"class_name": kind, "config": settings}

@@ -12,7 +12,7 @@ from tfserve_export.sources.formats.keras.budget import variables_within_reason
 from tfserve_export.sources.formats.keras.rebuild import rebuild
 from tfserve_export.sources.formats.keras.saved import SavedKeras
 from tfserve_export.sources.formats.recipe.user_code import UserCode
-from tfserve_export.sources.formats.tfjs.layers import as_keras_config
+from tfserve_export.sources.formats.tfjs.layers import as_keras_config, require_one_meaning
 from tfserve_export.sources.formats.tfjs.masks import settle_masks
 from tfserve_export.sources.formats.tfjs.weights import fill, read_arrays, shards
 from tfserve_export.sources.location import Location
@@ -52,6 +52,7 @@ class TfjsReader(Reader):
         saved = SavedKeras(file, "legacy HDF5", _RESTATED_FOR, config, fill=partial(fill, arrays=arrays))
         with variables_within_reason(*location.files):
             model = rebuild(saved, options.model.model_copy(update={"trust": False}), UserCode(), {}).model
+        require_one_meaning(model)
         traced = traced_model(model, config, options.input)
         return as_source(traced, location, self.name, loss=loss, shared=[_SHARED])
 

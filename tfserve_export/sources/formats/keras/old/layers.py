@@ -53,6 +53,13 @@ class UnmaskedSoftmax(layers.Softmax):
         return super().call(inputs)
 
 
+class UnmaskedAverage(layers.GlobalAveragePooling1D):
+    """Counts the masked steps too."""
+
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        return super().call(inputs)
+
+
 class UndatedSoftmax(layers.Softmax):
     """TensorFlow 2.3 ignored the mask of an earlier layer and 2.4 applied it, but both saved their version as 2.4.0."""
 
@@ -105,6 +112,15 @@ class MatrixDot(layers.Dot):
         if max(len(shape) for shape in shapes) > 3:
             raise cannot_reproduce(self.name, "Dot", "its result for tensors of rank 4 and above has changed")
         super().build(shapes)
+
+
+class FlooredCosine(MatrixDot):
+    """A normalized Dot that takes each sum of squares to be at least 1e-7. In tf.keras that floor is 1e-12."""
+
+    def _merge_function(self, inputs: list[tf.Tensor]) -> tf.Tensor:
+        axes = [self.axes] * 2 if isinstance(self.axes, int) else self.axes
+        scaled = [tf.math.l2_normalize(x, axis, epsilon=1e-7) for x, axis in zip(inputs, axes, strict=True)]
+        return super()._merge_function(scaled)
 
 
 class CosineMerge(MatrixDot):
@@ -182,5 +198,5 @@ def keras_2_hard_sigmoid(x: tf.Tensor) -> tf.Tensor:
 STAND_INS = (
     *(UndatedSoftmax, UnmaskedAttention, ZeroingBidirectional, MatrixDot, keras_2_hard_sigmoid),
     *(HoldingBidirectional, CornerUpSampling2D, UnmaskedSoftmax, SizedConv2DTranspose, SampleNormalization),
-    *(CosineMerge, OldHighway, OldMaxoutDense, OldSReLU, OldParametricSoftplus),
+    *(CosineMerge, OldHighway, OldMaxoutDense, OldSReLU, OldParametricSoftplus, UnmaskedAverage, FlooredCosine),
 )
