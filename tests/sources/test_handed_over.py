@@ -192,6 +192,18 @@ def test_numbered_folders_of_runs_are_no_versions():
     ]
 
 
+def test_a_model_beside_versions_is_not_passed_over():
+    write({"m/1/saved_model.pb": b"", "m/final.h5": HDF5})
+    assert [located(each)[0] for each in asked(located, "m")["source"].readings] == ["m/final.h5", "m/1"]
+
+
+def test_whole_models_are_offered_beside_a_checkpoint_without_a_graph():
+    tf.train.Checkpoint(weight=tf.Variable(1.0)).write("m/ckpt")
+    assert located("m")[0] == "m/ckpt"
+    write({"m/final.h5": HDF5, "m/saved/saved_model.pb": b""})
+    assert [located(each)[0] for each in asked(located, "m")["source"].readings] == ["m/final.h5", "m/saved", "m/ckpt"]
+
+
 def test_an_archive_in_an_archive_is_opened_only_by_name():
     write({"outer.zip": zipped({"inner.tgz": gzipped_tar({"saved_model.pb": b""})})})
     (answer,) = asked(located, "outer.zip")["source"].readings
@@ -276,11 +288,12 @@ def test_too_many_entries(pack, monkeypatch):
     "content",
     [
         zipped({"a": b"1"})[:-30],
+        zipped({"a": bytes(99)}, zipfile.ZIP_STORED).replace(bytes(99), bytes(9)),
         tarred({"a": b"1", "b": b"2"})[:1024],
         tarred({"a": b"1", "b": b"2"}).replace(b"b\0\0", b"c\0\0"),
         gzip.compress(tarred({"a": b"weights"}), 0).replace(b"weights", b"Weights"),
     ],
-    ids=["zip", "tar cut between files", "tar header", "gzip checksum"],
+    ids=["zip", "zip with a gap", "tar cut between files", "tar header", "gzip checksum"],
 )
 def test_a_damaged_archive(content):
     with pytest.raises(InputError, match=r"model\.zip is truncated or damaged"):

@@ -1,5 +1,6 @@
 """Unpack a zip or tar archive that a stranger may have made: plain files only, within a folder and within limits."""
 
+import errno
 import gzip
 import posixpath
 import re
@@ -95,8 +96,10 @@ def unpack(archive: Path, folder: Path) -> list[str]:
             elif entry.content:
                 _write(entry.content, folder / name, allowance)
     except (*DAMAGE, tarfile.TarError, ValueError, NotImplementedError, RecursionError) as cause:
-        raise InputError(f"{archive} is truncated or damaged: {cause}. Copy or pack it again.") from cause
+        raise _damaged(archive, cause) from cause
     except OSError as cause:
+        if cause.errno == errno.EINVAL and cause.filename is None:  # of a seek, and not of a name
+            raise _damaged(archive, "an entry lies outside the file") from cause
         raise InputError(
             f"{archive} cannot be unpacked: {cause.strerror or cause}. "
             "If the temporary folder is full, name another in TMPDIR."
@@ -151,6 +154,10 @@ class _CheckedHeader(tarfile.TarInfo):
             raise
         except tarfile.HeaderError as cause:
             raise tarfile.ReadError(str(cause)) from cause
+
+
+def _damaged(archive: Path, why: object) -> InputError:
+    return InputError(f"{archive} is truncated or damaged: {why}. Copy or pack it again.")
 
 
 def _starts_with(file: Path, mark: bytes) -> bool:

@@ -6,6 +6,7 @@ from pathlib import Path
 from tfserve_export.core import layout
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.phrases import listing
+from tfserve_export.core.questions import OpenQuestions, Question
 from tfserve_export.graph.files import refuse_placeholder_file
 from tfserve_export.sources.foreign import refuse_foreign
 from tfserve_export.sources.formats import READERS
@@ -35,6 +36,8 @@ def locate(path: Path, options: ReadOptions) -> tuple[Reader, Location]:
         if location:
             if location.graph_file:
                 refuse_foreign(location.graph_file)
+            elif location.checkpoint and path.is_dir() and not options.model.is_built:
+                _require_no_other(path, location.path, FolderSearch(READERS, options).whole_models_in(path))
             return reader, location
     if not path.is_dir():
         nearby = sorted(each.name for each in path.parent.glob("*"))
@@ -48,14 +51,23 @@ def _within(folder: Path, options: ReadOptions) -> tuple[Reader, Location]:
     if is_pretrained(folder):
         inner = folder / "saved_model"
     elif search.has_versions(folder):
+        version = _chosen_version(folder, options.restore.step)
+        if not isinstance(options.restore.step, int):
+            _require_no_other(folder, version, search.model_files_in(folder))
         latest = options.restore.model_copy(update={"step": "latest"})  # the step is spent on the version
-        return locate(_chosen_version(folder, options.restore.step), replace(options, restore=latest))
+        return locate(version, replace(options, restore=latest))
     else:
         inner = search.only_model(folder)
     reader, location = locate(inner, options)
     if inner.is_file() and inner.parent == folder:
         return reader, location
     return reader, replace(location, name=layout.model_name(folder.resolve()))  # and not MLflow's data/model
+
+
+def _require_no_other(folder: Path, taken: Path, others: list[Path]) -> None:
+    if others:
+        readings = {str(each): f"to serve {each.name}" for each in (*others, taken)}
+        raise OpenQuestions([Question("source", f"{folder} holds several models.", readings)])
 
 
 def _chosen_version(folder: Path, step: str | int) -> Path:

@@ -10,6 +10,7 @@ from tfserve_export.core.errors import InputError
 from tfserve_export.core.phrases import listing
 from tfserve_export.core.questions import OpenQuestions, Question
 from tfserve_export.sources.foreign import foreign_format, refuse_foreign
+from tfserve_export.sources.formats.keras.pairs import holds_only_weights
 from tfserve_export.sources.reader import Reader, ReadOptions
 
 MAX_ENTRIES = 50_000
@@ -37,7 +38,16 @@ class FolderSearch:
     def has_versions(self, folder: Path) -> bool:
         """Numbered folders may also be classes of images, or MLflow's experiments."""
         numbered = (child for child in layout.versions(folder).values() if child.is_dir())
-        return any(self._is_model_folder(each) or any(map(self._is_model_file, _children(each))) for each in numbered)
+        return any(self._is_model_folder(each) or self.model_files_in(each) for each in numbered)
+
+    def model_files_in(self, folder: Path) -> list[Path]:
+        return list(filter(self._is_model_file, _children(folder)))
+
+    def whole_models_in(self, folder: Path) -> list[Path]:
+        """What a trainer leaves beside checkpoints that have no graph."""
+        files = [file for file in self.model_files_in(folder) if not holds_only_weights(file)]
+        saved = [child for child in _children(folder) if any((child / name).is_file() for name in layout.GRAPH_FILES)]
+        return files + saved
 
     def only_model(self, folder: Path) -> Path:
         contents = self._contents(folder)
