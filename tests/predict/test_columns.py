@@ -70,6 +70,20 @@ def test_parquet_keeps_its_types(cli, model):
     assert '"customer_name": "2020-01-02"' in Path("out.jsonl").read_text()
 
 
+def test_kept_bytes_are_written_in_base64(cli, model):
+    TABLE.assign(**{"Customer Name": b"\xff\0a"}).to_parquet("in.parquet")
+    for target, wanted in (("out.csv", "/wBh"), ("out.jsonl", {"b64": "/wBh"})):
+        assert cli("predict", model, "in.parquet", "--output", target, "--keep", "Customer Name")[0] == 0
+        assert read(target)["Customer Name"][0] == wanted
+
+
+@pytest.mark.slow
+def test_a_binary_model_is_not_told_to_rank(cli, shipped):
+    Path("in.csv").write_text("1,2\n")
+    code, _, err = cli("predict", shipped["dense_binary"].path, "in.csv", "--output", "out.csv", "--by-class")
+    assert (code, "output=binary" in err, "top_k" in err) == (2, True, False)
+
+
 @pytest.mark.parametrize(("later", "wanted"), [(["007", "8", "9"], None), ([7.0, 8, 9], [1, 2, 3, 7, 8, 9])])
 def test_a_kept_column_of_another_type_in_a_later_file_never_changes(cli, model, later, wanted):
     TABLE.assign(**{"Customer Name": [1, 2, 3]}).to_parquet("first.parquet")

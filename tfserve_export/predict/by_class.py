@@ -28,6 +28,8 @@ class ByClass:
         answer = description.answer if description else None
         if not description or not answer or not answer.classes or answer.output not in outputs:
             raise InputError(_NEEDS)
+        if outputs[answer.output].dtype == "bool":
+            raise InputError("--by-class has nothing to add to output=binary, whose score is that of the second class.")
         scores, ranking = answer.output, None
         if answer.reading in ("first", "label set"):
             scores, ranking = _scores_beside(answer.output, description, outputs), answer.output

@@ -1,5 +1,6 @@
 """Write answers to a file, which appears whole or not at all."""
 
+import base64
 import csv
 import json
 import re
@@ -86,7 +87,7 @@ def _write_json_lines(file: Path, names: list[str], outputs: Iterable[str], chun
     with file.open("w", encoding="utf-8") as stream:
         for chunk in chunks:
             rows = (dict(zip(names, row, strict=True)) for row in zip(*_columns(chunk, outputs), strict=True))
-            stream.writelines(f"{json.dumps(row, default=str)}\n" for row in rows)  # Parquet also has dates
+            stream.writelines(f"{json.dumps(row, default=_for_json)}\n" for row in rows)
 
 
 def _write_csv(file: Path, names: list[str], outputs: Mapping[str, Spec], chunks: Iterable[Chunk]) -> None:
@@ -102,9 +103,16 @@ def _write_csv(file: Path, names: list[str], outputs: Mapping[str, Spec], chunks
             writer.writerows(zip(*(map(_csv_cell, column) for column in columns), strict=True))
 
 
+def _for_json(value: Any) -> Any:
+    """A kept column of Parquet may also hold bytes, dates and decimals."""
+    return {"b64": base64.b64encode(value).decode()} if isinstance(value, bytes) else str(value)
+
+
 def _csv_cell(value: Any) -> Any:
+    if isinstance(value, bytes):
+        value = _for_json(value)
     if isinstance(value, str):
         return value if _SIGNED_NUMBER.fullmatch(value) else as_text(value)
     if isinstance(value, dict) and value.keys() == {"b64"}:
         return as_text(value["b64"])
-    return json.dumps(value, ensure_ascii=False, default=str) if isinstance(value, list | dict) else value
+    return json.dumps(value, ensure_ascii=False, default=_for_json) if isinstance(value, list | dict) else value
