@@ -117,10 +117,10 @@ class MatrixDot(layers.Dot):
 class FlooredCosine(MatrixDot):
     """A normalized Dot that takes each sum of squares to be at least 1e-7. In tf.keras that floor is 1e-12."""
 
-    def _merge_function(self, inputs: list[tf.Tensor]) -> tf.Tensor:
+    def call(self, inputs: list[tf.Tensor]) -> tf.Tensor:
         axes = [self.axes] * 2 if isinstance(self.axes, int) else self.axes
         scaled = [tf.math.l2_normalize(x, axis, epsilon=1e-7) for x, axis in zip(inputs, axes, strict=True)]
-        return super()._merge_function(scaled)
+        return super().call(scaled)
 
 
 class CosineMerge(MatrixDot):
