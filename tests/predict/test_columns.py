@@ -62,6 +62,14 @@ def test_a_failed_row_keeps_its_columns_and_an_outputs_name_comes_first(cli, mod
     assert (bad["_scores"], bad["scores_cat"]) == ("second", None)
 
 
+def test_a_field_is_kept_if_any_instance_has_it(cli, model):
+    Path("in.jsonl").write_text('{"x": [1, 2]}\n{"x": [3, 4], "name": "second"}\n')
+    assert cli("predict", model, "in.jsonl", "--output", "out.jsonl", "--keep", "name")[0] == 0
+    assert [*read("out.jsonl")["name"].fillna("")] == ["", "second"]
+    code, _, err = cli("predict", model, "in.jsonl", "--output", "other.jsonl", "--keep", "nmae")
+    assert (code, "no field nmae" in err, Path("other.jsonl").exists()) == (2, True, False)
+
+
 def test_parquet_keeps_its_types(cli, model):
     TABLE.assign(**{"Customer Name": datetime.date(2020, 1, 2)}).to_parquet("in.parquet")
     for target in ("out.parquet", "out.jsonl"):

@@ -233,7 +233,8 @@ def test_an_entry_that_climbs_out(pack, name):
 
 @pytest.mark.parametrize("kind", [tarfile.SYMTYPE, tarfile.LNKTYPE])
 def test_no_link_is_followed(kind):
-    for name, target in [("a/link", "../../out"), ("link", str(Path.cwd())), ("m/2", "run")]:
+    stand_ins = [("m/2", "run"), ("model.keras", "blobs/3f2a"), ("model.keras", ".store/model.keras")]
+    for name, target in [("a/link", "../../out"), ("link", str(Path.cwd())), *stand_ins]:
         with pytest.raises(InputError, match="no link is followed"):
             unpacked(tarred({name: b""}, type=kind, linkname=target))
     write({"m.tar": tarred({"latest": b""}, type=kind, linkname="run")})

@@ -226,15 +226,22 @@ def _safe_name(archive: Path, name: str) -> PurePosixPath:
 
 
 def _require_harmless_link(archive: Path, name: PurePosixPath, target: str) -> None:
-    """Leaving out a link that stands for a version would make an earlier version the latest."""
+    """A link is left out only if the search for models finds what it leads to just as well, and no version is lost."""
     reached = posixpath.normpath(name.parent / target.replace("\\", "/"))
     leads_out = reached.partition("/")[0] in ("", "..")
-    if leads_out or layout.version_number(name.name) is not None:
+    is_version = layout.version_number(name.name) is not None
+    if leads_out or is_version or _brings_to_light(name, PurePosixPath(reached)):
         where = ", which leads out of its folder" if leads_out else ""
         raise InputError(
             f"{archive} has the link {str(name)!r} to {target!r}{where}, and no link is followed. "
-            "Pack the files themselves, as `tar --dereference` does."
+            "Pack the files themselves, as `tar --dereference --hard-dereference` does."
         )
+
+
+def _brings_to_light(link: PurePosixPath, target: PurePosixPath) -> bool:
+    """As model.keras does that leads to blobs/3f2a, or to .store/model.keras."""
+    link_is_hidden, target_is_hidden = (any(part.startswith(".") for part in each.parts) for each in (link, target))
+    return not link_is_hidden and (target_is_hidden or link.suffix not in ("", target.suffix))
 
 
 def _write(content: IO[bytes], file: Path, allowance: _Allowance) -> None:

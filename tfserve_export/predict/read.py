@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from pathlib import Path
@@ -13,6 +13,7 @@ import numpy as np
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.extras import needs_extra
 from tfserve_export.core.packed import content_suffix
+from tfserve_export.core.phrases import listing
 from tfserve_export.core.tensors import Signature, Spec
 from tfserve_export.data.columns import Columns
 from tfserve_export.data.records import Record, RecordReader, bytes_in, in_batches, stacked
@@ -123,7 +124,8 @@ class ChunkReader:
     def _others(self, path: Path, start: int) -> Iterator[Chunk]:
         runs: list[list[Record]] = []
         count = held = 0
-        for run in in_batches(self.records.read([path], start), self.batch_size, _RECORD_BYTES):
+        records = _with_fields(self.records.read([path], start), self.records.kept, path)
+        for run in in_batches(records, self.batch_size, _RECORD_BYTES):
             runs.append(run)
             count += len(run)
             held += sum(bytes_in(values) for record in run for values in record.values.values())
@@ -152,6 +154,18 @@ class ChunkReader:
 
 def _cell(row: Row, column: int) -> str | None:
     return row.cells[column] if column < len(row.cells) else None
+
+
+def _with_fields(records: Iterable[Record], kept: Sequence[str], file: Path) -> Iterator[Record]:
+    """Raises at the end if no instance had one of the `kept` fields, as when its name is misspelt."""
+    seen: dict[str, Any] = {}
+    for record in records:
+        if kept:
+            seen |= record.fields or {}
+        yield record
+    missing = [name for name in kept if name not in seen]
+    if seen and missing:
+        raise InputError(f"--keep: {file} has no field {listing(missing)}. It has {listing(seen, 20)}.")
 
 
 def _field(record: Record, name: str) -> Any:
