@@ -183,8 +183,8 @@ WORK = {
     "convolve spectrally": ("wide kernel", None),
     "convolve in tiles": ("batch norm", None),
 }
-# These need an image decoder or a Keras loop. `test_a_wrong_pass_is_named` asserts that they fire.
-TESTED_ELSEWHERE = {"state the DCT", "guard decoders", "rewrite recurrent loops"}
+# These need an image decoder, a Keras loop or a JAX module. `test_a_wrong_pass_is_named` asserts that they fire.
+TESTED_ELSEWHERE = {"state the DCT", "guard decoders", "rewrite recurrent loops", "restate modules"}
 WITHOUT_CONVOLUTIONS = {"pinned", "neutral", "lrn", "steep leak", "dense", "gelu", "checked", "dropout"}
 WITH_CONTROL_FLOW = {"branch", "live branch", "loop", "dropout", "checked"}
 
