@@ -3,6 +3,7 @@
 import os
 import subprocess
 import tempfile
+from contextlib import nullcontext
 from pathlib import Path
 
 import keras
@@ -63,16 +64,14 @@ def in_this_process(monkeypatch):
     class Later:
         returncode = 0
 
-        def __init__(self, command, **_):
-            self.folder, self.types = Path(command[3]), command[4:]
+        def __init__(self, arguments):
+            self.folder, self.types = Path(arguments[0]), arguments[1:]
 
         def communicate(self, timeout):
             converter_process.main(self.folder, self.types)
             return b"", b""
 
-        __enter__, __exit__, kill = lambda self: self, lambda *_: None, lambda _: None
-
-    monkeypatch.setattr(convert, "Popen", Later)
+    monkeypatch.setattr(convert, "started", lambda _, arguments, cwd: nullcontext(Later(arguments)))
 
 
 def linear(build=lambda x: x @ random(3, 3), shape=(None, 3), dtype="float32"):
@@ -490,7 +489,7 @@ def test_a_rounded_file_whose_classes_are_mixed_up_is_refused_though_its_ranked_
 @pytest.mark.parametrize(("gain", "has_the_file"), [(1.01, False), (1.5, True)])
 @pytest.mark.usefixtures("in_this_process")
 def test_fastest_goes_by_the_race(export, monkeypatch, gain, has_the_file):
-    monkeypatch.setattr(runtimes, "litert_gain", lambda *_: gain)
+    monkeypatch.setattr(runtimes, "started_race", lambda _: nullcontext(lambda _: gain))
     result = export(linear(), "runtime=fastest")
     assert (result.path / "model.tflite").exists() == has_the_file
     assert f"{gain:.2f}x" in said(result.checks, "runtime")
@@ -499,7 +498,8 @@ def test_fastest_goes_by_the_race(export, monkeypatch, gain, has_the_file):
 @pytest.mark.slow
 def test_the_race_runs_in_a_process_of_its_own(exported):
     Path("statistics.py").write_text("raise SystemExit('a script in the working folder')")
-    assert 0 < runtimes.litert_gain(exported[1].path, [request(1), request(8)]) < np.inf
+    with runtimes.started_race(exported[1].path) as race:
+        assert 0 < race([request(1), request(8)]) < np.inf
 
 
 @pytest.mark.usefixtures("in_this_process")

@@ -20,7 +20,8 @@ ONLY_TRANSLATED = {"tensorflow.python.keras"}
 OF_OTHER_LIBRARIES = "data/pickles.py", "signature/transformers"
 ELSEWHERE = {
     "core/backend.py": {"keras.src.optimizers"},  # before TensorFlow is imported
-    "artefacts/litert/converter_process.py": {"tensorflow.lite.python.lite", "_exit"},  # a program of its own
+    "artefacts/litert/converter_process.py": {"tensorflow.lite.python.lite"},  # a program of its own
+    "core/subprogram.py": {"_exit"},  # of os
     "artefacts/litert/signatures.py": {"_WriteBlob"},  # of FlatBuffers
 }
 

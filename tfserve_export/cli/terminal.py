@@ -1,6 +1,5 @@
 """Output for people. Text from models and files is never read as markup."""
 
-import gc
 import json
 import logging
 import os
@@ -18,7 +17,7 @@ from rich.console import Console
 from rich.logging import RichHandler
 from rich.text import Text
 
-from tfserve_export.core.backend import keras_left_for_later
+from tfserve_export.core.backend import import_tensorflow_quickly
 from tfserve_export.core.errors import CheckFailed, ExportError
 from tfserve_export.core.findings import Finding
 from tfserve_export.core.paths import Place, Url
@@ -119,12 +118,7 @@ def load_tensorflow(announce: Callable[[], None] = lambda: None) -> None:
     os.environ["KERAS_BACKEND"] = "tensorflow"
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     warnings.simplefilter("ignore")
-    gc.disable()  # the import makes objects that live on, and searching them for garbage again and again is slow
-    try:
-        with without_standard_error(), keras_left_for_later():  # its libraries write before they read that variable
-            import tensorflow  # noqa: F401
-    finally:
-        gc.freeze()
-        gc.enable()
+    with without_standard_error():  # its libraries write before they read that variable
+        import_tensorflow_quickly()
     for name in ("tensorflow", "absl"):
         logging.getLogger(name).setLevel(logging.CRITICAL)

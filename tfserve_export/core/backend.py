@@ -1,5 +1,6 @@
 """When Keras is imported. It chooses its backend only then, and only TensorFlow's can be exported."""
 
+import gc
 import importlib
 import os
 import sys
@@ -23,8 +24,18 @@ def tensorflow_backend() -> Iterator[None]:
         os.environ.update({} if before is None else {"KERAS_BACKEND": before})
 
 
+def import_tensorflow_quickly() -> None:
+    gc.disable()  # the import makes objects that live on, and searching them for garbage again and again is slow
+    try:
+        with _keras_left_for_later():
+            importlib.import_module("tensorflow")
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
 @contextmanager
-def keras_left_for_later() -> Iterator[None]:
+def _keras_left_for_later() -> Iterator[None]:
     """Keep TensorFlow's import from importing Keras 3, which takes a third of its time and which few sources need.
 
     TensorFlow tries that import only for the sake of Keras 2, and goes on without it. `tf.keras` loads on first use.

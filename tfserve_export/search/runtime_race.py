@@ -3,32 +3,42 @@
 TensorFlow's threads are set once for a process, so the race has one of its own.
 """
 
-import os
 import pickle
 import statistics
-import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from subprocess import CalledProcessError, Popen
 
 from tfserve_export.artefacts.base import LoadedArtefact
 from tfserve_export.artefacts.litert.load import LiteRtModel
 from tfserve_export.artefacts.savedmodel.load import LoadedModel
+from tfserve_export.core.subprogram import started
 from tfserve_export.core.tensors import Batch
 
 RACE_SECONDS = 0.5  # for each batch
 _MIN_ROUNDS = 3
 # One thread, and the allocator of a server instead of the thrifty one of an export.
 _AS_ON_A_SERVER = {"TF_NUM_INTRAOP_THREADS": "1", "TF_NUM_INTEROP_THREADS": "1", "TF_ONEDNN_USE_SYSTEM_ALLOCATOR": "0"}
+Race = Callable[[Sequence[Batch]], float]
 
 
-def litert_gain(folder: Path, batches: Sequence[Batch]) -> float:
+@contextmanager
+def started_race(folder: Path) -> Iterator[Race]:
+    """Get ready while the LiteRT file is still being written. The race can be run once."""
+    with started(Path(__file__), [str(folder)], environment=_AS_ON_A_SERVER) as process:
+        yield partial(_litert_gain, process)
+
+
+def _litert_gain(process: Popen, batches: Sequence[Batch]) -> float:
     """How many times faster the LiteRT file is. Each batch counts the same. Raises CalledProcessError."""
-    environment = os.environ | _AS_ON_A_SERVER | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
-    command = [sys.executable, "-P", "-m", __name__, str(folder)]  # -P: no module from the working folder
-    ended = subprocess.run(command, input=pickle.dumps(batches), env=environment, capture_output=True, check=True)
-    return float(ended.stdout.split()[-1])
+    printed, _ = process.communicate(pickle.dumps(batches))
+    if process.returncode:
+        raise CalledProcessError(process.returncode, process.args)
+    return float(printed.split()[-1])
 
 
 def _gain(first: LoadedArtefact, second: LoadedArtefact, batch: Batch) -> float:
@@ -48,6 +58,6 @@ def _gain(first: LoadedArtefact, second: LoadedArtefact, batch: Batch) -> float:
 
 
 if __name__ == "__main__":
-    version = Path(sys.argv[1])
+    version, requests = Path(sys.argv[1]), pickle.load(sys.stdin.buffer)  # which waits until the file is written
     saved_model, litert = LoadedModel.load(version), LiteRtModel(version)
-    print(statistics.geometric_mean(_gain(saved_model, litert, each) for each in pickle.load(sys.stdin.buffer)))
+    print(statistics.geometric_mean(_gain(saved_model, litert, each) for each in requests))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from subprocess import CalledProcessError
 from typing import Self
@@ -16,7 +17,7 @@ from tfserve_export.core.questions import OpenQuestions, Question
 from tfserve_export.core.tensors import DEFAULT_SIGNATURE, cycled
 from tfserve_export.graph.analysis.sameness import compute_alike
 from tfserve_export.proof.prove import Proved
-from tfserve_export.search.runtime_race import litert_gain
+from tfserve_export.search.runtime_race import Race, started_race
 from tfserve_export.stages.plan import Plan
 
 MIN_GAIN = 1.03  # two loads of one model can differ by less
@@ -54,30 +55,31 @@ class Runtimes:
             if is_demanded:
                 raise OpenQuestions([question])
             return _kept_on_tensorflow(proved, question.seen)
-        try:
-            lite = build(replace(self.litert, other_keys=twins))
-        except CheckFailed as failure:
-            if is_demanded:
+        write_litert = partial(build, replace(self.litert, other_keys=twins))
+        if is_demanded:
+            try:
+                return _with_litert(proved, write_litert())
+            except CheckFailed as failure:
                 raise CheckFailed(_on_litert(failure.findings, proved)) from None
-            self.litert.erase(folder)
-            faults = (each.message for each in failure.findings if each.level == "error")
-            return _kept_on_tensorflow(proved, " ".join(faults))
-        checks = proved.checks + _on_litert(lite.checks, proved)
-        if not is_demanded:
-            has_won, outcome = self._race(folder)
-            if not has_won:
-                self.litert.erase(folder)
-                return _kept_on_tensorflow(proved, outcome)
-            checks.append(ok("runtime", f"{outcome}, so the version holds {layout.LITERT}"))
-        # The metrics are those of the file that the server prefers.
-        return replace(_with_notes_of(lite, proved), checks=checks, metrics=lite.metrics)
+        with started_race(folder) as race:
+            try:
+                both = _with_litert(proved, write_litert())
+            except CheckFailed as failure:
+                has_won, outcome = False, " ".join(each.message for each in failure.findings if each.level == "error")
+            else:
+                has_won, outcome = self._outcome_of(race)
+        if has_won:
+            verdict = ok("runtime", f"{outcome}, so the version holds {layout.LITERT}")
+            return replace(both, checks=[*both.checks, verdict])
+        self.litert.erase(folder)
+        return _kept_on_tensorflow(proved, outcome)
 
-    def _race(self, folder: Path) -> tuple[bool, str]:
+    def _outcome_of(self, race: Race) -> tuple[bool, str]:
         """Whether LiteRT wins, and the outcome in words."""
         request = self.plan.study.evidence.ordinary_request()
         sizes = sorted(set(self.plan.config.serving.warmup_batches)) or [1]
         try:
-            gain = litert_gain(folder, [cycled(request, size) for size in sizes])
+            gain = race([cycled(request, size) for size in sizes])
         except CalledProcessError as cause:
             return False, f"The race of the two ended with the exit code {cause.returncode}"
         return gain >= MIN_GAIN, f"On one thread, in batches of {listing(sizes)}, LiteRT is {gain:.2f}x as fast"
@@ -117,7 +119,8 @@ def _on_litert(findings: Sequence[Finding], proved: Proved) -> list[Finding]:
     return [replace(each, message=f"{layout.LITERT}: {each.message}") for each in new]
 
 
-def _with_notes_of(lite: Proved, proved: Proved) -> Proved:
+def _with_litert(proved: Proved, lite: Proved) -> Proved:
+    """One report on both files. The metrics are those of the file that the server prefers."""
     network, of_litert = proved.servable.network, lite.servable.network
 
     def joined(notes: list[str], litert_notes: list[str]) -> list[str]:
@@ -128,7 +131,8 @@ def _with_notes_of(lite: Proved, proved: Proved) -> Proved:
         repairs=joined(network.repairs, of_litert.repairs),
         optimizations=joined(network.optimizations, of_litert.optimizations),
     )
-    return replace(proved, servable=replace(proved.servable, network=network))
+    checks = proved.checks + _on_litert(lite.checks, proved)
+    return replace(proved, servable=replace(proved.servable, network=network), checks=checks, metrics=lite.metrics)
 
 
 def _kept_on_tensorflow(proved: Proved, reason: str) -> Proved:

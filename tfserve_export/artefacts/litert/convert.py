@@ -4,18 +4,17 @@ import json
 import logging
 import math
 import pickle
-import sys
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
-from subprocess import DEVNULL, PIPE, Popen, TimeoutExpired
+from subprocess import Popen, TimeoutExpired
 
 from tfserve_export.artefacts.base import Servable
 from tfserve_export.artefacts.litert.obstacles import STAY_ON_TENSORFLOW, missing_ops
 from tfserve_export.artefacts.savedmodel.write import write_saved_model
 from tfserve_export.core.errors import CheckFailed
 from tfserve_export.core.findings import Finding, error
+from tfserve_export.core.subprogram import started
 from tfserve_export.core.tensors import Batch
 from tfserve_export.graph.freeze import freeze, read_tables_whole
 from tfserve_export.graph.network import Network
@@ -28,7 +27,8 @@ _LONGEST_REASON = 300
 
 def converted(servable: Servable, types: Sequence[str], calibration: Sequence[Batch]) -> list[bytes]:
     """A file for each type of weights. Raises CheckFailed, and leaves nothing behind, where the converter fails."""
-    with tempfile.TemporaryDirectory() as name, _started_converter(Path(name), types) as converter:
+    # Whatever the converter leaves in its working folder, such as a core dump, goes with that.
+    with tempfile.TemporaryDirectory() as name, started(PROGRAM, [name, *types], cwd=Path(name)) as converter:
         folder = Path(name)
         (folder / "model").mkdir()
         write_saved_model(_frozen(servable), folder / "model", constants=False, collections=False)
@@ -46,17 +46,6 @@ def _frozen(servable: Servable) -> Servable:
     read_tables_whole(network)
     freeze(network, budget=math.inf)
     return Servable(network, servable.signatures)
-
-
-@contextmanager
-def _started_converter(folder: Path, types: Sequence[str]) -> Iterator[Popen]:
-    """It imports TensorFlow while the model is written. Whatever it leaves, such as a core dump, is in `folder`."""
-    command = [sys.executable, "-P", str(PROGRAM), str(folder), *types]
-    with Popen(command, stdin=PIPE, stdout=DEVNULL, stderr=PIPE, cwd=folder) as converter:
-        try:
-            yield converter
-        finally:
-            converter.kill()
 
 
 def _let_it_run(converter: Popen) -> None:

@@ -1,4 +1,4 @@
-"""The program that runs TensorFlow's converter, which can crash its process. It imports nothing of this package.
+"""The program that runs TensorFlow's converter, which can crash its process.
 
 python converter_process.py FOLDER float32 [float16 | int8]
 
@@ -7,7 +7,6 @@ It writes FOLDER/TYPE.tflite, or FOLDER/refusal.json.
 """
 
 import json
-import os
 import pickle
 import sys
 from pathlib import Path
@@ -51,4 +50,3 @@ def main(folder: Path, types: list[str]) -> None:
 if __name__ == "__main__":
     sys.stdin.read()
     main(Path(sys.argv[1]), sys.argv[2:])
-    os._exit(0)  # unloading TensorFlow would take a second
