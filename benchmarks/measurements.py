@@ -127,7 +127,7 @@ def sweep(bench: Workbench) -> Iterator[str]:
         f"verify.samples={samples.parent}",
     )
     script, swept = interleaved(
-        3,
+        7,
         lambda: run(bench.script("cifar10")),
         lambda: run([*TOOL, "-m", *bench.arguments("cifar10", *choices)]),
         clock=children_cpu_seconds,

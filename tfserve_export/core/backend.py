@@ -31,6 +31,7 @@ def import_tensorflow_quickly() -> None:
             importlib.import_module("tensorflow")
     finally:
         gc.freeze()
+        gc.set_threshold(10_000)  # the objects of a graph live long too
         gc.enable()
 
 
