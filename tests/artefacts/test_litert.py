@@ -322,6 +322,19 @@ def test_a_recurrent_model_in_int8(export):
     )
 
 
+@pytest.mark.slow
+def test_attention_in_int8_takes_values_beyond_the_samples(export):
+    keras.utils.set_random_seed(0)
+    x = keras.Input([9, 64], name="x")
+    model = keras.Model(x, layers.Dense(64, name="y")(x + layers.MultiHeadAttention(2, 32)(x, x)))
+    model.save("m.keras")
+    np.save("x.npy", random(16, 9, 64) / 10)
+    result = export("source=m.keras", "runtime=litert", "optimize=int8", "verify.samples=x.npy")
+    larger = random(3, 9, 64)
+    np.testing.assert_allclose(LiteRtModel(result.path).run({"x": larger})["y"], model(larger), atol=0.1)
+    assert (result.path / "model.tflite").stat().st_size < 4 * model.count_params() * 0.6
+
+
 # What is refused
 
 

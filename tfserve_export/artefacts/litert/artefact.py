@@ -17,6 +17,7 @@ from tfserve_export.config.schema import OptimizeSection
 from tfserve_export.core import layout
 from tfserve_export.core.errors import CheckFailed
 from tfserve_export.core.tensors import DEFAULT_SIGNATURE, Batch
+from tfserve_export.graph.network import Network
 from tfserve_export.graph.nodes import attr
 from tfserve_export.passes import for_litert
 from tfserve_export.passes.manager import Pass
@@ -44,9 +45,7 @@ class LiteRtArtefact(Artefact):
         if faults:
             raise CheckFailed(faults)
         types = ["float32", self.rounding] if self.rounding else ["float32"]
-        # The calibrator crashes on the loops of a recurrent layer. Without it, each request sets its own ranges.
-        loops = {attr(node, "frame_name").s for node in servable.network.of_type("Enter")}
-        files = converted(guarded(servable), types, self.calibration if len(loops) < 2 else ())
+        files = converted(guarded(servable), types, self.calibration if _suits_fixed_ranges(servable.network) else ())
         files = [with_signature(each, servable.signatures[DEFAULT_SIGNATURE], self.other_keys) for each in files]
         self._unrounded = files[0] if self.rounding else b""
         (folder / layout.LITERT).write_bytes(files[-1])
@@ -72,3 +71,15 @@ class LiteRtArtefact(Artefact):
 
     def wrongly_stored(self, servable: Servable, folder: Path) -> list[str]:
         return wrongly_stored(servable.network, self._unrounded or (folder / layout.LITERT).read_bytes())
+
+
+def _suits_fixed_ranges(network: Network) -> bool:
+    """Whether int8 is to be calibrated. Otherwise each request sets its own ranges.
+
+    The calibrator crashes on the loops of a recurrent layer. Calibrated attention is slower than float32, and its
+    answers move many times further.
+    """
+    loops = {attr(node, "frame_name").s for node in network.of_type("Enter")}
+    after_a_softmax = network.descendants(node.name for node in network.of_type("Softmax"))
+    has_attention = any(node.name in after_a_softmax for node in network.of_type("BatchMatMulV2", "Einsum"))
+    return len(loops) < 2 and not has_attention
