@@ -23,6 +23,7 @@ from tfserve_export.sources.formats.keras.old.weights import load_weights as loa
 from tfserve_export.sources.formats.keras.saved import SavedKeras
 from tfserve_export.sources.formats.keras.screen import NeedsCode, screened, unknown_names
 from tfserve_export.sources.formats.keras.vocabularies import require_vocabularies
+from tfserve_export.sources.formats.keras.wiring import require_connected
 from tfserve_export.sources.formats.recipe.user_code import UserCode
 from tfserve_export.sources.keras_internals import (
     model_from_hdf5_config,
@@ -47,6 +48,7 @@ def rebuild(saved: SavedKeras, section: ModelSection, code: UserCode, shapes: Ma
     `shapes` are those that the recipe gives for the outputs of layers.
     """
     assert saved.config
+    require_connected(saved.config, saved.file)
     keras = _library(saved, code)
     restated = restate_lambdas(
         keras, config=saved.config, stated=section.lambdas or {}, code=code, shapes=shapes, trust=section.trust
