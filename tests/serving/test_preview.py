@@ -210,9 +210,8 @@ def test_no_request_fails_while_versions_come_and_one_is_broken(export, monkeypa
 
     def wait_for(version, state):
         for _ in range(600):
-            if {"version": str(version), "state": state}.items() <= requests.get(server.model_url).json()[
-                "model_version_status"
-            ][0].items():
+            known = requests.get(server.model_url).json()["model_version_status"]
+            if (str(version), state) in [(each["version"], each["state"]) for each in known]:
                 return
             time.sleep(0.05)
         pytest.fail(f"version {version} never became {state}")
@@ -226,6 +225,7 @@ def test_no_request_fails_while_versions_come_and_one_is_broken(export, monkeypa
             (first.path.parent / "3").mkdir()
             wait_for(3, "LOADING")
             wait_for(export("+recipe=dense_binary").version, "AVAILABLE")
+            wait_for(2, "END")  # at the next poll
         finally:
             stop.set()
             for client in clients:
