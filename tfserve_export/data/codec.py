@@ -120,7 +120,7 @@ def shown(value: Any) -> str:
 
 def to_json(values: np.ndarray, *, binary: bool = False) -> Any:
     if values.dtype == object:
-        convert_each = np.frompyfunc(_wrapped if binary else _text, 1, 1)
+        convert_each = np.frompyfunc(as_b64 if binary else _text, 1, 1)
         return np.asarray(convert_each(values), object).tolist()
     if values.dtype.name not in JSON_DTYPES:
         raise RequestError(
@@ -232,7 +232,7 @@ def _type_name(spec: Spec) -> str:
     return _TYPE_NAMES.get(spec.dtype, spec.dtype)
 
 
-def _wrapped(data: bytes) -> dict[str, str]:
+def as_b64(data: bytes) -> dict[str, str]:
     return {"b64": base64.b64encode(data).decode()}
 
 

@@ -1,6 +1,5 @@
 """Write answers to a file, which appears whole or not at all."""
 
-import base64
 import csv
 import json
 import re
@@ -12,7 +11,7 @@ from typing import Any
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.extras import needs_extra
 from tfserve_export.core.tensors import Spec, over_json
-from tfserve_export.data.codec import to_json
+from tfserve_export.data.codec import as_b64, to_json
 from tfserve_export.data.table import as_text
 from tfserve_export.predict.chunks import Chunk
 from tfserve_export.predict.read import parquet_parts
@@ -105,7 +104,7 @@ def _write_csv(file: Path, names: list[str], outputs: Mapping[str, Spec], chunks
 
 def _for_json(value: Any) -> Any:
     """A kept column of Parquet may also hold bytes, dates and decimals."""
-    return {"b64": base64.b64encode(value).decode()} if isinstance(value, bytes) else str(value)
+    return as_b64(value) if isinstance(value, bytes) else str(value)
 
 
 def _csv_cell(value: Any) -> Any:

@@ -6,14 +6,13 @@ from pathlib import Path
 from tfserve_export.core import layout
 from tfserve_export.core.errors import InputError
 from tfserve_export.core.phrases import listing
-from tfserve_export.core.questions import OpenQuestions, Question
 from tfserve_export.graph.files import refuse_placeholder_file
 from tfserve_export.sources.foreign import refuse_foreign
 from tfserve_export.sources.formats import READERS
 from tfserve_export.sources.location import Location
 from tfserve_export.sources.reader import Reader, ReadOptions
 from tfserve_export.sources.source import Source
-from tfserve_export.sources.within import FolderSearch, is_pretrained
+from tfserve_export.sources.within import FolderSearch, is_pretrained, which_model
 
 
 def open_source(path: Path, options: ReadOptions) -> Source:
@@ -66,8 +65,7 @@ def _within(folder: Path, options: ReadOptions) -> tuple[Reader, Location]:
 
 def _require_no_other(folder: Path, taken: Path, others: list[Path]) -> None:
     if others:
-        readings = {str(each): f"to serve {each.name}" for each in (*others, taken)}
-        raise OpenQuestions([Question("source", f"{folder} holds several models.", readings)])
+        raise which_model(folder, {each: Path(each.name) for each in (*others, taken)})
 
 
 def _chosen_version(folder: Path, step: str | int) -> Path:

@@ -57,8 +57,7 @@ class FolderSearch:
             if not models:
                 raise InputError(f"source: {folder} has over {MAX_ENTRIES:,} entries to search. Name the model in it.")
         if len(models) > 1:
-            readings = {str(_widest_place(each, models)): f"to serve {each.relative_to(folder)}" for each in models}
-            raise OpenQuestions([Question("source", f"{folder} holds several models.", readings)])
+            raise which_model(folder, {_widest_place(each, models): each.relative_to(folder) for each in models})
         return models[0] if models else self._last_resort(folder, contents.other_files)
 
     def _contents(self, folder: Path) -> _Contents:
@@ -126,6 +125,12 @@ def _children(folder: Path) -> list[Path]:
 def _is_our_export(model: Path) -> bool:
     """An export into the source's own folder must not make the next one ask."""
     return any((version / layout.MANIFEST).is_file() for version in layout.versions(model).values())
+
+
+def which_model(folder: Path, models: dict[Path, Path]) -> OpenQuestions:
+    """`models` gives, for each value of `source` on offer, what the question calls that model."""
+    readings = {str(source): f"to serve {model}" for source, model in models.items()}
+    return OpenQuestions([Question("source", f"{folder} holds several models.", readings)])
 
 
 def _widest_place(model: Path, models: Sequence[Path]) -> Path:

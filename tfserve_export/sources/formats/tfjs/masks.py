@@ -74,6 +74,7 @@ def _chain_through(maker: Entry, model: Entry) -> list[Entry]:
 
 
 def _is_only_taker(layer: Entry, before: Entry, layers: list[Entry]) -> bool:
+    if layer["inbound_nodes"] != [[[before["name"], 0, 0, {}]]]:
+        return False
     taken = [tensor[0] for each in layers for call in each["inbound_nodes"] for tensor in call]
-    is_used_once = len(before["inbound_nodes"]) <= 1 and taken.count(before["name"]) == 1
-    return is_used_once and layer["inbound_nodes"] == [[[before["name"], 0, 0, {}]]]
+    return len(before["inbound_nodes"]) <= 1 and taken.count(before["name"]) == 1
